@@ -1,0 +1,1 @@
+"""Rules of RDMA that need no device and no pyverbs. Import the module for a topic."""
