@@ -1,0 +1,25 @@
+"""Which pages of this process are in memory: the evidence of a fault on a device that counts none."""
+
+import ctypes
+import mmap
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+_mincore = ctypes.CDLL(None, use_errno=True).mincore
+_mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
+
+
+def pages_spanned(address: int, length: int, page_size: int = mmap.PAGESIZE) -> int:
+    """How many pages the bytes touch. Two bytes across a boundary touch two."""
+    return (address + length - 1) // page_size - address // page_size + 1 if length else 0
+
+
+def resident_pages(address: int, length: int) -> NDArray[np.bool_]:
+    """For each base page that the bytes touch, whether it is in memory. Raises OSError if one is unmapped."""
+    states = np.zeros(pages_spanned(address, length), dtype=np.uint8)
+    if _mincore(address - address % mmap.PAGESIZE, states.size * mmap.PAGESIZE, states.ctypes.data):
+        code = ctypes.get_errno()
+        raise OSError(code, f"mincore of {length} bytes at {address:#x}: {os.strerror(code)}")
+    return (states & 1).astype(np.bool_)

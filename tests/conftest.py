@@ -1,0 +1,48 @@
+"""What every test shares: the device under test, a seeded hypothesis, and the stages of `--all`."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import rdmalab
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stage",
+        action="append",
+        default=[],
+        help="run the tests marked full(STAGE) instead of the plain suite (scripts/test lists the stages)",
+    )
+
+
+def stage_of(item):
+    marker = item.get_closest_marker("full")
+    if marker is None:
+        return "unit"
+    return marker.args[0] if marker.args else "slow"
+
+
+def pytest_collection_modifyitems(config, items):
+    stages = config.getoption("--stage") or ["unit"]
+    config.hook.pytest_deselected(items=[item for item in items if stage_of(item) not in stages])
+    items[:] = [item for item in items if stage_of(item) in stages]
+
+
+@pytest.fixture
+def nic():
+    """The device under test: the virtual NIC, unless RDMALAB_DEVICE names another."""
+    return rdmalab.open(os.environ.get("RDMALAB_DEVICE") or "virtual")
