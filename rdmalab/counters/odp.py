@@ -166,7 +166,7 @@ def odp_mr_count(device: str) -> int | None:
 
 
 def invalidated_pages(counted: int | None, dropped: int) -> tuple[int | None, str]:
-    """The pages behind a rise of `page_invalidations`, given how many adjacent pages were dropped; and a note.
+    """The pages behind a rise of `page_invalidations` after dropping so many adjacent pages, and a note.
 
     Before Linux 6.1.134 and 6.12.23 and MLNX_OFED 25.07, mlx5 counts a run of n pages as n(n+1)/2.
     A version number cannot tell, since distributions backport, so the count itself is the evidence.
