@@ -1,0 +1,23 @@
+"""Options that several subcommands share."""
+
+import argparse
+import json
+from typing import Any
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-d",
+        "--device",
+        metavar="NAME[:PORT]",
+        help="a device, or `virtual` (default: RDMALAB_DEVICE, else the first active port, "
+        "else the virtual NIC)",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, default=str))

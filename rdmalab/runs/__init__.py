@@ -1,0 +1,1 @@
+"""Many scenarios at once: sweeps and the check matrix."""
