@@ -3,7 +3,11 @@
 # runs the command. Any failure here ends the guest, and scripts/guest shows the console.
 set -e
 export PATH=$checkout/.venv/bin:/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8 HOME=/run/home TMPDIR=/run/tmp
-mkdir -m 1777 "$HOME" "$TMPDIR"
+mkdir -m 1777 "$TMPDIR"
+mkdir -p "$HOME/.cache"
+# Listing the fonts again would take matplotlib a long while under emulation.
+[[ ! -d $font_cache ]] || cp -r "$font_cache" "$HOME/.cache"
+chown -R "$user:$group" "$HOME"
 
 # An address from the range kept for documentation, on a link that leads nowhere.
 ip -batch - <<'COMMANDS'
