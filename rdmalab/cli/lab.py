@@ -49,12 +49,12 @@ def main(args: argparse.Namespace) -> int:
     if changed:
         names = ", ".join(str(path.relative_to(folder)) for path in changed)
         print(f"Kept your own version of {names}. Move one away to get a fresh copy.")
-    if args.copy_only:
-        return 0
-    sys.stdout.flush()
-    # So that `!rdmalab` in a cell finds this installation, activated or not.
-    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    os.execve(sys.executable, _jupyter_command(folder, first.name, args), os.environ | {"PATH": path})
+    if not args.copy_only:
+        sys.stdout.flush()
+        # So that `!rdmalab` in a cell finds this installation, activated or not.
+        path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        os.execve(sys.executable, _jupyter_command(folder, first.name, args), os.environ | {"PATH": path})
+    return 0
 
 
 def add_missing_lessons(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -33,6 +33,7 @@ build_kernel() {
     cp "$image" "$built/vmlinuz"
     # Indexing every driver would take longer than the boot.
     rm -rf "$tree/lib/modules/$release/kernel/"{sound,drivers/{gpu,media,net/{ethernet,wireless},scsi,usb}}
+    touch "$tree/lib/modules/$release/"modules.{order,builtin,builtin.modinfo}
     depmod -b "$tree" "$release"
     modprobe -C /dev/null -d "$tree" -S "$release" --show-depends rdma_rxe >/dev/null ||
         fail "kernel $release has no Soft-RoCE; Debian's cloud kernels lack it"
