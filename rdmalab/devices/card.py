@@ -1,0 +1,55 @@
+"""A device handle's display, as text and as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+_KINDS = {
+    "hardware": "a real NIC",
+    "software": "the kernel's software RDMA: its times are not a NIC's",
+    "virtual": "the virtual NIC: its times are not a real NIC's",
+}
+_LINK_LAYERS = {"ib": "InfiniBand", "roce": "RoCE", "iwarp": "iWARP"}
+# Translucent grey and inherited text colour suit the light and the dark theme alike.
+_BOX = "display:inline-block;max-width:46em;border:1px solid #8886;border-radius:6px;padding:.7em 1em"
+_CHIP = "display:inline-block;margin:.15em .3em .15em 0;padding:0 .5em;border-radius:1em;"
+_HAS, _LACKS = "background:#009e7338", "background:#8882;text-decoration:line-through;opacity:.75"
+
+
+def _rows(facts: Mapping[str, Any]) -> dict[str, str]:
+    link = [_LINK_LAYERS.get(facts["link_layer"], facts["link_layer"]), facts["rate"], f"MTU {facts['mtu']}"]
+    rows = {
+        "kind": f"{facts['kind']} ({_KINDS[facts['kind']]})",
+        "link": ", ".join(filter(None, link)),
+        "GID": f"{facts['gid']} (index {facts['gid_index']})",
+        "firmware": facts["firmware"],
+        "board": facts["board"],
+        "PCIe": facts["pcie_link"],
+        "peer": facts.get("peer"),
+    }
+    return {label: str(value) for label, value in rows.items() if value}
+
+
+def as_text(facts: Mapping[str, Any], capabilities: Mapping[str, bool]) -> str:
+    rows = _rows(facts) | {
+        "has": ", ".join(name for name, has in capabilities.items() if has),
+        "lacks": ", ".join(name for name, has in capabilities.items() if not has),
+    }
+    lines = (f"  {label:<9}{value}" for label, value in rows.items() if value)
+    return "\n".join([f"{facts['device']} port {facts['port']}", *lines])
+
+
+def as_html(facts: Mapping[str, Any], capabilities: Mapping[str, bool], titles: Mapping[str, str]) -> str:
+    chips = "".join(
+        f'<span title="{escape(titles[name])}" style="{_CHIP}{_HAS if has else _LACKS}">'
+        f"{'✓' if has else '✗'} {escape(name)}</span> "
+        for name, has in capabilities.items()
+    )
+    rows = "".join(
+        f'<div><span style="display:inline-block;width:6em;opacity:.7">{label}</span> {escape(value)}</div>'
+        for label, value in _rows(facts).items()
+    )
+    title = f'<div style="font-size:1.2em"><b>{escape(facts["device"])}</b> port {facts["port"]}</div>'
+    return f'<div style="{_BOX}">{title}{rows}<div style="margin-top:.4em">{chips}</div></div>'

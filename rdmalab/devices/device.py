@@ -1,0 +1,150 @@
+"""The handle that `rdmalab.open()` returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict
+from typing import Any, Protocol, Self
+
+import pandas as pd
+
+from rdmalab.devices import card, choice, facts
+from rdmalab.devices.end import End
+from rdmalab.errors import BadInput
+from rdmalab.spec import gids
+from rdmalab.verbs import Port, ports
+from rdmalab.verbs.features import FEATURES
+from rdmalab.verbs.ports import LinkLayer
+
+
+class Peer(Protocol):
+    """Where remote ends come from: another `Device`, or a stand-in for one in another process."""
+
+    def end(self) -> AbstractContextManager[End]: ...
+
+    def provenance(self) -> dict[str, Any]: ...
+
+
+class Device:
+    """One port of one device. It keeps nothing open: each end has its own context."""
+
+    def __init__(self, port: Port, peer: Peer | None = None) -> None:
+        self.port = port
+        self.peer = peer
+        self._identity = facts.identity(port)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    @property
+    def name(self) -> str:
+        return self.port.device
+
+    @property
+    def kind(self) -> facts.Kind:
+        """`hardware`, `software` (Soft-RoCE, siw) or `virtual`."""
+        return self._identity["kind"]
+
+    @property
+    def link_layer(self) -> LinkLayer:
+        return self.port.link_layer
+
+    def provenance(self) -> dict[str, Any]:
+        """What every result records about the device."""
+        if self.peer is None:
+            return dict(self._identity)
+        theirs = self.peer.provenance()
+        host = f" on {theirs['host']}" if theirs.get("host") else ""
+        return {**self._identity, "peer": f"{theirs['device']}:{theirs['port']} ({theirs['kind']}){host}"}
+
+    def with_peer(self, peer: Peer | str) -> Self:
+        """A handle whose scenarios put their responder on `peer`."""
+        other = open(peer) if isinstance(peer, str) else peer
+        if (theirs := other.provenance()["link_layer"]) != self.link_layer:
+            raise BadInput(f"{self.port} ({self.link_layer}) cannot reach a peer with link layer {theirs}.")
+        return type(self)(self.port, other)
+
+    def end(self) -> End:
+        """One end on this port. Use it in a `with` block, or close it."""
+        return End(self.port)
+
+    @contextmanager
+    def ends(self, *needs: str) -> Iterator[tuple[End, End]]:
+        """`(local, remote)`, or `Unsupported` if either lacks one of the capabilities in `needs`."""
+        with self.end() as local, (self.peer or self).end() as remote:
+            for end in (local, remote) if self.peer else (local,):
+                end.require(*needs)
+            yield local, remote
+
+    def supports(self, *capabilities: str) -> bool:
+        """Whether this device has all of these; `capabilities` lists the names."""
+        with self.end() as end:
+            return all(map(end.supports, capabilities))
+
+    def require(self, *capabilities: str) -> None:
+        """Raise `Unsupported`, with the reason, unless both ends have all of these."""
+        with self.ends(*capabilities):
+            pass
+
+    @property
+    def capabilities(self) -> pd.DataFrame:
+        rows = [(name, has, FEATURES[name].title) for name, has in self._probe().items()]
+        return pd.DataFrame(rows, columns=["capability", "supported", "meaning"])
+
+    @property
+    def limits(self) -> pd.DataFrame:
+        rows = [(name, value, facts.LIMITS[name]) for name, value in facts.limits(self.port).items()]
+        return pd.DataFrame(rows, columns=["limit", "value", "meaning"])
+
+    @property
+    def ports(self) -> pd.DataFrame:
+        """Every port of the device, as it is now."""
+        frame = pd.DataFrame(asdict(port) for port in ports.query_ports(self.name))
+        return frame.drop(columns=["gid", "gid_index"]).rename(columns={"number": "port"})
+
+    @property
+    def gids(self) -> pd.DataFrame:
+        """The slots in use in this port's GID table."""
+        rows = [
+            (each.index, str(each.gid), each.version, gids.family(each.gid), each.netdev)
+            for each in ports.gid_table(self.port)
+        ]
+        frame = pd.DataFrame(rows, columns=["index", "gid", "version", "family", "netdev"])
+        return frame.assign(chosen=frame["index"] == self.port.gid_index)
+
+    def _probe(self) -> dict[str, bool]:
+        with self.end() as end:
+            return {name: end.supports(name) for name in FEATURES}
+
+    def __repr__(self) -> str:
+        return f"<Device {self.port} ({self.kind}, {self.link_layer})>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        known, has = self.provenance(), self._probe()
+        titles = {name: feature.title for name, feature in FEATURES.items()}
+        return {"text/plain": card.as_text(known, has), "text/html": card.as_html(known, has, titles)}
+
+
+def open(
+    name: str | None = None,
+    *,
+    link_layer: str | None = None,
+    gid: int | str | None = None,
+    fresh: bool = False,
+) -> Device:
+    """Open `name`, else `RDMALAB_DEVICE`, else the first active port, else the virtual NIC.
+
+    A name is `mlx5_0`, `mlx5_0:2`, a prefix such as `mlx5`, a GUID, or `virtual`. `link_layer` (`ib` or
+    `roce`) narrows the choice and sets the virtual NIC's. `gid`, else `RDMALAB_GID`, overrides the choice
+    of GID with an index or an address. `fresh` adds another virtual card instead of reusing one.
+    """
+    if not isinstance(name, str | None):
+        raise BadInput(f'A device is named by text such as "mlx5_0:1", not by {name!r}.')
+    wanted = (name or os.environ.get("RDMALAB_DEVICE", "")).strip()
+    port = choice.choose_port(wanted, link_layer, fresh=fresh)
+    return Device(choice.with_gid(port, (os.environ.get("RDMALAB_GID") or None) if gid is None else gid))

@@ -1,0 +1,52 @@
+"""Verbs as small parts that compose: memory, keys, transports and operations, on either end."""
+
+from rdmalab.verbs.compat import e, import_pyverbs, pv
+from rdmalab.verbs.conversation import connect, source_and_destination, transfer
+from rdmalab.verbs.endpoint import Endpoint
+from rdmalab.verbs.failures import CompletionFailed, FirmwareRefused, NotSupported, Refused
+from rdmalab.verbs.native import channel_fd
+from rdmalab.verbs.ports import Port
+from rdmalab.verbs.records import (
+    AsyncEvent,
+    Buffer,
+    Channel,
+    Completion,
+    Cq,
+    Integrity,
+    Key,
+    Qp,
+    QpAddress,
+    QpConfig,
+    Region,
+    Span,
+    Srq,
+)
+
+__all__ = [
+    "AsyncEvent",
+    "Buffer",
+    "Channel",
+    "Completion",
+    "CompletionFailed",
+    "Cq",
+    "Endpoint",
+    "FirmwareRefused",
+    "Integrity",
+    "Key",
+    "NotSupported",
+    "Port",
+    "Qp",
+    "QpAddress",
+    "QpConfig",
+    "Refused",
+    "Region",
+    "Span",
+    "Srq",
+    "channel_fd",
+    "connect",
+    "e",
+    "import_pyverbs",
+    "pv",
+    "source_and_destination",
+    "transfer",
+]

@@ -1,0 +1,100 @@
+"""What a device can do: read from its capabilities where it has a bit, and tried where it has none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from errno import ENOMEM
+from typing import TYPE_CHECKING, NamedTuple
+
+from rdmalab.errors import Unsupported
+from rdmalab.verbs.compat import e, pv
+from rdmalab.verbs.failures import Refused
+from rdmalab.verbs.records import QpConfig, Transport
+
+if TYPE_CHECKING:
+    from rdmalab.verbs.endpoint import Endpoint
+
+
+class Feature(NamedTuple):
+    title: str
+    probe: Callable[[Endpoint], object]
+
+
+def _makes_qp(transport: Transport) -> Callable[[Endpoint], bool]:
+    def probe(end: Endpoint) -> bool:
+        cq = end.create_cq(2)
+        try:
+            end.release(end.create_qp(QpConfig(transport, 1, 1), send_cq=cq, recv_cq=cq))
+        finally:
+            end.release(cq)
+        return end.port.link_layer != "iwarp"
+
+    return probe
+
+
+def _odp_general(end: Endpoint) -> int:
+    return end.context.query_device_ex().odp_caps.general_caps
+
+
+def _odp_for(transport: str, *operations: str) -> Callable[[Endpoint], bool]:
+    def probe(end: Endpoint) -> bool:
+        if transport == "rc":
+            caps = end.context.query_device_ex().odp_caps.rc_odp_caps
+        elif end._is_mlx5:
+            caps = end.context.query_mlx5_device(e.MLX5DV_CONTEXT_MASK_DC_ODP_CAPS).dc_odp_caps
+        else:
+            return False
+        return end.supports("odp") and all(caps & getattr(e, f"IBV_ODP_SUPPORT_{op}") for op in operations)
+
+    return probe
+
+
+def _prefetches(end: Endpoint) -> bool:
+    if not end.supports("odp"):
+        return False
+    made = [buffer := end.map(1)]
+    try:
+        made.append(region := end.register(buffer, memory="explicit"))  # type: ignore[arg-type]
+        end.prefetch(region)
+    finally:
+        end.release(*reversed(made))
+    return True
+
+
+def _posts_umr(end: Endpoint) -> bool:
+    with end._umr_qp(e.MLX5DV_QP_EX_WITH_RAW_WQE):
+        return True
+
+
+FEATURES = {
+    "rc": Feature("reliable connections made without rdma_cm (RC)", _makes_qp("rc")),
+    "uc": Feature("unreliable connections (UC)", _makes_qp("uc")),
+    "ud": Feature("datagrams (UD)", _makes_qp("ud")),
+    "dc": Feature("dynamic connections (DC)", _makes_qp("dc")),
+    "srq": Feature("shared receive queues", lambda end: end._limits.max_srq),
+    "atomics": Feature("atomic operations", lambda end: end._limits.atomic_caps),
+    "windows": Feature("memory windows", lambda end: end._limits.max_mw),
+    "odp": Feature("on-demand paging (ODP)", lambda end: _odp_general(end) & e.IBV_ODP_SUPPORT),
+    "odp-implicit": Feature("implicit ODP", lambda end: _odp_general(end) & e.IBV_ODP_SUPPORT_IMPLICIT),
+    "odp-prefetch": Feature("ODP prefetch", _prefetches),
+    "odp-rc-send": Feature("ODP for RC sends", _odp_for("rc", "SEND", "RECV")),
+    "odp-rc-read": Feature("ODP for RC reads", _odp_for("rc", "READ")),
+    "odp-rc-write": Feature("ODP for RC writes", _odp_for("rc", "SEND", "WRITE")),
+    "odp-rc-atomic": Feature("ODP for RC atomics", _odp_for("rc", "ATOMIC")),
+    "odp-dc-send": Feature("ODP for DC sends", _odp_for("dc", "SEND", "SRQ_RECV")),
+    "odp-dc-read": Feature("ODP for DC reads", _odp_for("dc", "READ")),
+    "odp-dc-write": Feature("ODP for DC writes", _odp_for("dc", "SEND", "WRITE")),
+    "devx": Feature("firmware commands (DEVX)", lambda end: end._has_devx),
+    "umr": Feature("keys filled by work request (UMR)", _posts_umr),
+}
+
+
+def probe(end: Endpoint, name: str) -> bool:
+    try:
+        return bool(FEATURES[name].probe(end))
+    except Refused as refused:
+        if refused.errno == ENOMEM:  # says nothing about the device, and has its own remedy
+            raise
+        return False
+    except (Unsupported, pv.PyverbsError):
+        return False

@@ -1,0 +1,158 @@
+"""The part of an end that owns things: its context, its PD, and every object made from them."""
+
+from __future__ import annotations
+
+import secrets
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from rdmalab.errors import BadInput
+from rdmalab.verbs.compat import pv
+from rdmalab.verbs.failures import attempting
+from rdmalab.verbs.ports import Port, open_context
+from rdmalab.verbs.records import Buffer, Channel, Cq, Key, Owned, Qp, Region, Srq
+from rdmalab.verbs.waiting import uninterrupted
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Record = TypeVar("Record", bound=Owned)
+
+# Traffic stops first, and memory goes only once nothing can reach it.
+_TEARDOWN_ORDER = (Qp, Key, Srq, Region, Cq, Channel, Buffer)
+
+
+@dataclass(eq=False)
+class Held:
+    record: Any
+    raw: Any
+    uses: tuple[Held, ...] = ()
+    users: int = 0
+    before_close: list[Callable[[], None]] = field(default_factory=list)
+
+    def close(self) -> None:
+        while self.before_close:
+            self.before_close.pop()()
+        with attempting(f"release {self.record}"):
+            self.raw.close()
+
+
+def _tear_down(held: dict[int, Held], roots: list[Any]) -> None:
+    """Close everything, going on past a failure, and then raise the first one."""
+    newest_first = reversed(held.values())
+    objects = sorted(newest_first, key=lambda each: _TEARDOWN_ORDER.index(type(each.record)))
+    held.clear()
+    failures = []
+    for each in (*objects, *reversed(roots)):
+        try:
+            each.close()
+        except Exception as failure:
+            failures.append(failure)
+    if failures:
+        raise failures[0]
+
+
+class Holder:
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        self._held: dict[int, Held] = {}
+        roots: list[Any] = []
+        with uninterrupted():
+            # Also runs at exit, where the garbage collector's own order can crash in libibverbs.
+            self._finalizer = weakref.finalize(self, _tear_down, self._held, roots)
+            self._context, self._has_devx = open_context(port.device)
+            roots.append(self._context)
+            with attempting("allocate a protection domain"):
+                self._pd = pv.PD(self._context)
+            roots.append(self._pd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        holds = f"{len(self._held)} objects" if self._finalizer.alive else "closed"
+        return f"<{type(self).__name__} on {self.port}, {holds}>"
+
+    def close(self) -> None:
+        """Release everything, in an order that the device accepts."""
+        with uninterrupted():
+            self._finalizer()
+
+    @property
+    def context(self) -> Any:
+        """The pyverbs context. Like `pd` and `raw`, it exists only in the end's own process."""
+        self._require_open()
+        return self._context
+
+    @property
+    def pd(self) -> Any:
+        self._require_open()
+        return self._pd
+
+    def raw(self, record: Owned) -> Any:
+        """The pyverbs object behind a record. Release it through the end, not with its `close`."""
+        return self._find(record).raw
+
+    def call(self, function: Callable[Concatenate[Self, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run `function(end, ...)` in the end's own process, where it may use raw objects."""
+        return function(self, *args, **kwargs)
+
+    def release(self, *records: Owned) -> None:
+        """Destroy objects now, in the order given, instead of when the end closes."""
+        for record in records:
+            held = self._find(record)
+            if held.users:
+                user = next(each.record for each in self._held.values() if held in each.uses)
+                raise BadInput(f"{record} is still used by {user}; release that first")
+            with uninterrupted():
+                held.close()
+                del self._held[record.handle]
+                for used in held.uses:
+                    used.users -= 1
+
+    @cached_property
+    def _limits(self) -> Any:
+        with attempting(f"query {self.port.device}"):
+            return self.context.query_device()
+
+    @property
+    def _is_mlx5(self) -> bool:
+        return type(self._context) is not pv.Context
+
+    def _require_open(self) -> None:
+        if not self._finalizer.alive:
+            raise BadInput(f"this end on {self.port} is closed; use it inside its `with` block")
+
+    def _find(self, record: Owned, kind: Any = Owned) -> Held:
+        self._require_open()
+        if not isinstance(record, kind):
+            raise BadInput(f"expected a {getattr(kind, '__name__', kind)}, not {record!r}")
+        if record.handle not in self._held:
+            raise BadInput(f"{record} was released, or belongs to the other end")
+        return self._held[record.handle]
+
+    def _all(self, kind: Any) -> list[Held]:
+        return [each for each in self._held.values() if isinstance(each.record, kind)]
+
+    def _hold(
+        self,
+        make: Callable[[], Any],
+        describe: Callable[[Any, int], Record],
+        uses: Iterable[Owned | None] = (),
+    ) -> Record:
+        """Make an object and keep it, under the record that `describe(object, handle)` returns."""
+        used = [self._find(each) for each in uses if each is not None]
+        self._require_open()
+        with uninterrupted():
+            raw = make()
+            # Random, so that a record given to the wrong end is caught, also across processes.
+            record = describe(raw, secrets.randbits(62))
+            self._held[record.handle] = Held(record, raw, tuple(used))
+            for each in used:
+                each.users += 1
+        return record

@@ -1,0 +1,144 @@
+"""Indirect mkeys on mlx5: keys whose entries point into other keys' memory."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from rdmalab.errors import BadInput, Unsupported
+from rdmalab.spec import mkey, umr
+from rdmalab.verbs import native
+from rdmalab.verbs.compat import e, free_requests, pv
+from rdmalab.verbs.failures import attempting
+from rdmalab.verbs.queues import QueueVerbs
+from rdmalab.verbs.records import READ_WRITE, Key, KeyMode, Qp, QpConfig, Span
+from rdmalab.verbs.waiting import uninterrupted
+
+# Every ConnectX takes a WQE of 512 bytes, of which a UMR's own segments fill 128.
+MAX_UMR_ENTRIES = 24
+_UMR_QP = QpConfig(send_depth=2, recv_depth=1, max_inline=MAX_UMR_ENTRIES * 16 - 4)
+
+
+def _entries(spans: Sequence[Span]) -> list[mkey.Entry]:
+    return [mkey.Entry(span.length, span.lkey, span.address) for span in spans]
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadInput(str(error)) from error
+
+
+class KeyVerbs(QueueVerbs):
+    def pdn(self) -> int:
+        """The firmware's number for this end's protection domain."""
+        self._require_devx()
+        return pv.Mlx5DvObj(e.MLX5DV_OBJ_PD, pd=self.pd).dvpd.pdn
+
+    def create_key(
+        self, mode: KeyMode, entries: Sequence[Span], access: int = READ_WRITE, *, length: int | None = None
+    ) -> Key:
+        """DEVX CREATE_MKEY with its entries: the key is usable at once."""
+        length = sum(span.length for span in entries) if length is None else length
+        with _as_bad_input():
+            mailbox = mkey.create_mkey_in(
+                mode, _entries(entries), pd=self.pdn(), length=length, access=access
+            )
+        return self.key_from_mailbox(mailbox, length)
+
+    def create_free_key(self, mode: KeyMode, capacity: int, *, entity_size: int = 4096) -> Key:
+        """DEVX CREATE_MKEY for a key that maps nothing until `fill_key`."""
+        with _as_bad_input():
+            mailbox = mkey.create_free_mkey_in(mode, capacity, pd=self.pdn(), entity_size=entity_size)
+        return self.key_from_mailbox(mailbox, 0)
+
+    def key_from_mailbox(self, mailbox: bytes, length: int) -> Key:
+        """Run a CREATE_MKEY command of your own, for a key that starts at 0 and has tag 0."""
+        self._require_devx()
+
+        def describe(made: native.DevxObject, handle: int) -> Key:
+            number = mkey.parse_create_mkey_out(made.reply).key()
+            return Key(0, length, number, number, mailbox, made.reply, handle=handle)
+
+        return self._hold(
+            lambda: native.DevxObject(self.context, mailbox, mkey.CREATE_MKEY_OUT_SIZE), describe
+        )
+
+    def fill_key(self, key: Key, entries: Sequence[Span], access: int = READ_WRITE) -> Key:
+        """Point a free key at `entries` with a hand-made UMR WQE, and wait for its completion."""
+        self._find(key, Key)
+        _require_one_wqe(len(entries))
+        with self._umr_qp(e.MLX5DV_QP_EX_WITH_RAW_WQE) as qp:
+            with _as_bad_input():
+                wqe = umr.umr_wqe(key.lkey, _entries(entries), qpn=qp.address.qp_num, access=access)
+            copy = ctypes.create_string_buffer(wqe)
+            self._run_umr(qp, lambda raw: raw.wr_raw_wqe(SimpleNamespace(address=ctypes.addressof(copy))))
+        return replace(key, length=sum(span.length for span in entries), wqe=wqe)
+
+    def list_key(self, entries: Sequence[Span], access: int = READ_WRITE) -> Key:
+        """The library's route to a KLM key: `mlx5dv_create_mkey`, then `mlx5dv_wr_mr_list`."""
+        _require_one_wqe(len(entries))
+        key = self._library_key(len(entries), sum(span.length for span in entries))
+        sges = [pv.SGE(span.address, span.length, span.lkey) for span in entries]
+        with self._umr_qp(e.MLX5DV_QP_EX_WITH_MR_LIST) as qp:
+            self._run_umr(qp, lambda raw: raw.wr_mr_list(self.raw(key), int(access), sges))
+        free_requests(*sges)
+        return key
+
+    def interleaved_key(
+        self, entries: Sequence[tuple[Span, int]], repeat: int, access: int = READ_WRITE
+    ) -> Key:
+        """A strided key: `repeat` rounds over the entries, each a span and the bytes skipped after it."""
+        slots = len(entries) + 1  # the repeat block takes one
+        _require_one_wqe(slots)
+        key = self._library_key(slots, repeat * sum(span.length for span, _ in entries))
+        strides = [pv.Mlx5MrInterleaved(span.address, span.length, skip, span.lkey) for span, skip in entries]
+        with self._umr_qp(e.MLX5DV_QP_EX_WITH_MR_INTERLEAVED) as qp:
+            self._run_umr(qp, lambda raw: raw.wr_mr_interleaved(self.raw(key), int(access), repeat, strides))
+        return key
+
+    def _require_devx(self) -> None:
+        if not self._has_devx:
+            raise Unsupported(f"{self.port.device} has no DEVX, which needs a ConnectX with the mlx5 driver")
+
+    def _library_key(self, capacity: int, length: int) -> Key:
+        self._require_devx()
+        with attempting("create an indirect key"):
+            return self._hold(
+                lambda: pv.Mlx5Mkey(self.pd, e.MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT, capacity),
+                lambda raw, handle: Key(0, length, raw.lkey, raw.rkey, handle=handle),
+            )
+
+    @contextmanager
+    def _umr_qp(self, mlx5_ops: int) -> Iterator[Qp]:
+        """A UMR sends no packet but needs a QP in RTS, so this one is connected to itself."""
+        self._require_devx()
+        cq = self.create_cq(4)
+        qp = self._create_qp(_UMR_QP, cq, cq, None, mlx5_ops)
+        try:
+            yield self.connect(qp, qp.address)
+        finally:
+            self.release(qp, cq)
+
+    def _run_umr(self, qp: Qp, build: Callable[[Any], None]) -> None:
+        raw = self.raw(qp)
+        with attempting("post the UMR"), uninterrupted():
+            raw.wr_start()
+            raw.wr_flags = e.IBV_SEND_SIGNALED | e.IBV_SEND_INLINE
+            build(raw)
+            raw.wr_complete()
+        # Until this completes, other QPs may still see the key as free.
+        self.wait(qp.send_cq)
+
+
+def _require_one_wqe(entries: int) -> None:
+    if not 1 <= entries <= MAX_UMR_ENTRIES:
+        raise BadInput(
+            f"one UMR carries 1 to {MAX_UMR_ENTRIES} entries, not {entries}; CREATE_MKEY can take more"
+        )

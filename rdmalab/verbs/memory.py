@@ -1,0 +1,179 @@
+"""An end's memory: map it, register it, fill it, prefetch it, verify it, discard it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rdmalab.errors import BadInput, Unsupported, unknown
+from rdmalab.spec.access import Access
+from rdmalab.verbs import mapping, pattern
+from rdmalab.verbs.compat import e, free_requests, pv
+from rdmalab.verbs.failures import attempting
+from rdmalab.verbs.holder import Holder
+from rdmalab.verbs.mapping import PAGE_SIZE, Mapping
+from rdmalab.verbs.records import READ_WRITE, Buffer, Integrity, MemoryKind, Region, Span
+
+# Parts of a buffer as (offset, length), in the order in which the message runs through them.
+Pieces = Sequence[tuple[int, int]]
+
+GUARD_SIZE = 64
+_UNCHECKED_SIZE = 16 << 20
+_LONGEST_SGE = 1 << 30
+_MEMORY_FLAGS = {"pinned": Access.NONE, "explicit": Access.ON_DEMAND, "implicit": Access.ON_DEMAND}
+
+
+class GuardedMapping(Mapping):
+    """A mapping that remembers the room around its buffer, and what that room should hold."""
+
+    margins = (0, 0)
+    guard_value = 0
+
+
+class MemoryVerbs(Holder):
+    def page_size(self, huge: bool = False) -> int:
+        size = mapping.huge_page_size() if huge else PAGE_SIZE
+        if not size:
+            raise Unsupported("this kernel has no huge pages")
+        return size
+
+    def require_memory(self, size: int, *, huge: bool = False) -> None:
+        """Raise `Unsupported` unless `size` more bytes can be touched without running out."""
+        if huge:
+            page, free = self.page_size(huge), mapping.free_huge_bytes()
+            if size > free:
+                raise Unsupported(
+                    f"needs {-(-size // page)} free huge pages, and there are {free // page}; "
+                    "reserve more with `sudo sysctl vm.nr_hugepages=N`"
+                )
+        elif size > _UNCHECKED_SIZE and size > 0.9 * (free := mapping.free_bytes()):
+            raise Unsupported(f"needs {size >> 20} MiB of memory, and {free >> 20} MiB is free")
+
+    def map(
+        self,
+        size: int,
+        *,
+        at: int | None = None,
+        align: int = 0,
+        offset: int = 0,
+        huge: bool = False,
+        small_pages: bool = False,
+        guards: tuple[bool, bool] = (True, True),
+    ) -> Buffer:
+        """Map `size` untouched bytes, with room for guard bytes before and after them.
+
+        They start `at` a fixed address, which never replaces a mapping, or else `offset` bytes past
+        a multiple of `align`. `small_pages` rules transparent huge pages out.
+        """
+        if size < 0 or offset < 0 or align < 0:
+            raise BadInput(f"a size, offset or alignment cannot be negative: {min(size, offset, align)}")
+        page = self.page_size(huge)
+        before, after = (GUARD_SIZE * wanted for wanted in guards)
+        align = max(align, page)
+        if at is None:
+            start, end = 0, align + offset + size + after
+        else:
+            start, end = (at - before) // page * page, at + size + after
+        mapped = -(-(end - start) // page) * page
+        self.require_memory(mapped, huge=huge)
+
+        def describe(made: GuardedMapping, handle: int) -> Buffer:
+            made.margins = (before, after)
+            if small_pages and not huge:
+                made.forbid_transparent_huge_pages()
+            aligned = -(-(made.start + before) // align) * align + offset
+            return Buffer(aligned if at is None else at, size, handle=handle)
+
+        return self._hold(lambda: GuardedMapping(mapped, None if at is None else start, huge=huge), describe)
+
+    def register(self, buffer: Buffer, access: int = READ_WRITE, memory: MemoryKind = "pinned") -> Region:
+        """`ibv_reg_mr`. Explicit and implicit memory add ON_DEMAND to `access`.
+
+        An implicit region covers the whole address space, so its keys serve any other buffer too.
+        """
+        self._find(buffer, Buffer)
+        if memory not in _MEMORY_FLAGS:
+            raise unknown("memory kind", memory, _MEMORY_FLAGS)
+        flags = int(access | _MEMORY_FLAGS[memory])
+        where = {"implicit": True} if memory == "implicit" else {"address": buffer.address}
+        length = 0 if memory == "implicit" else buffer.length
+        with attempting(f"register {buffer.length} bytes of {memory} memory", pins=memory == "pinned"):
+            return self._hold(
+                lambda: pv.MR(self.pd, length, flags, **where),
+                lambda mr, handle: Region(
+                    buffer.address, buffer.length, mr.lkey, mr.rkey, flags, memory, handle=handle
+                ),
+            )
+
+    def prefetch(self, span: Span, *, write: bool = True) -> None:
+        """`ibv_advise_mr`: have the NIC map these ODP pages now, and wait until it has."""
+        advice = e.IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE if write else e.IBV_ADVISE_MR_ADVICE_PREFETCH
+        for offset in range(0, span.length, _LONGEST_SGE):
+            sge = pv.SGE(span.address + offset, min(span.length - offset, _LONGEST_SGE), span.lkey)
+            with attempting(f"prefetch {span.length} bytes"):
+                self.pd.advise_mr(advice, e.IBV_ADVISE_MR_FLAG_FLUSH, [sge])
+            free_requests(sge)
+
+    def discard(self, buffer: Buffer) -> None:
+        """Drop the buffer's pages. They read as zeros again, and ODP regions lose them."""
+        mapped = self._mapping(buffer)
+        mapped.discard()
+        mapped.guard_value = 0
+
+    def read(self, buffer: Buffer, offset: int = 0, length: int | None = None) -> bytes:
+        return self._view(buffer, offset, buffer.length - offset if length is None else length).tobytes()
+
+    def write(self, buffer: Buffer, data: bytes, offset: int = 0) -> None:
+        self._view(buffer, offset, len(data))[:] = np.frombuffer(data, np.uint8)
+
+    def fill(self, buffer: Buffer, seed: int = 0, pieces: Pieces | None = None) -> None:
+        """Write pattern number `seed` through `pieces` (default: the whole buffer), and guard it."""
+        self.guard(buffer, pieces)
+        for position, view in self._payload(buffer, pieces):
+            pattern.write(view, seed, position)
+
+    def guard(self, buffer: Buffer, pieces: Pieces | None = None) -> None:
+        """Write guard bytes around the buffer and between `pieces`, leaving the pieces untouched."""
+        for view in self._surroundings(buffer, pieces):
+            view[:] = pattern.GUARD_BYTE
+        self._mapping(buffer).guard_value = pattern.GUARD_BYTE
+
+    def verify(self, buffer: Buffer, seed: int = 0, pieces: Pieces | None = None) -> Integrity:
+        """Compare every byte of `pieces` with pattern `seed`, and all around them with the guards."""
+        payload = self._payload(buffer, pieces)
+        verdicts = [pattern.compare(view, seed, position) for position, view in payload]
+        guard = self._mapping(buffer).guard_value
+        return Integrity(
+            checked=sum(len(view) for _, view in payload),
+            wrong=sum(wrong for wrong, _ in verdicts),
+            first_wrong=next((first for wrong, first in verdicts if wrong), None),
+            guards_changed=sum(int(np.count_nonzero(v != guard)) for v in self._surroundings(buffer, pieces)),
+        )
+
+    def _mapping(self, buffer: Buffer) -> GuardedMapping:
+        return self._find(buffer, Buffer).raw
+
+    def _view(self, buffer: Buffer, offset: int, length: int) -> pattern.Bytes:
+        mapped = self._mapping(buffer)
+        if offset < 0 or length < 0 or offset + length > buffer.length:
+            raise BadInput(f"{length} bytes at offset {offset} leave the buffer's {buffer.length} bytes")
+        return mapped.view(buffer.address + offset, length)
+
+    def _payload(self, buffer: Buffer, pieces: Pieces | None) -> list[tuple[int, pattern.Bytes]]:
+        views, position = [], 0
+        for offset, length in [(0, buffer.length)] if pieces is None else pieces:
+            views.append((position, self._view(buffer, offset, length)))
+            position += length
+        return views
+
+    def _surroundings(self, buffer: Buffer, pieces: Pieces | None) -> list[pattern.Bytes]:
+        mapped = self._mapping(buffer)
+        before, after = mapped.margins
+        views, reached = [], -before
+        ordered = [(0, buffer.length)] if pieces is None else sorted(pieces)
+        for offset, length in [*ordered, (buffer.length + after, 0)]:
+            if offset > reached:
+                views.append(mapped.view(buffer.address + reached, offset - reached))
+            reached = max(reached, offset + length)
+        return views

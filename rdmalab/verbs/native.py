@@ -1,0 +1,151 @@
+"""The few verbs that pyverbs hides, blocks in or loses results of, called through ctypes.
+
+This is the only file that relies on how pyverbs lays its objects out in memory: each keeps its C
+pointer directly after the fields of `PyverbsCM`. Every such read is checked against a known value.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import functools
+import os
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from typing import Any
+
+from rdmalab.errors import Unavailable
+from rdmalab.spec import mkey
+from rdmalab.verbs.compat import pv
+from rdmalab.verbs.failures import FirmwareRefused, refusal
+
+
+class _Context(ctypes.Structure):
+    _fields_ = (("device", c_void_p), ("ops", c_void_p * 32), ("cmd_fd", c_int), ("async_fd", c_int))
+
+
+class _Channel(ctypes.Structure):
+    _fields_ = (("context", c_void_p), ("fd", c_int))
+
+
+class _Cq(ctypes.Structure):
+    _fields_ = (
+        ("context", c_void_p),
+        ("channel", c_void_p),
+        ("cq_context", c_void_p),
+        ("handle", c_uint),
+        ("cqe", c_int),
+    )
+
+
+class _AsyncEvent(ctypes.Structure):
+    _fields_ = (("element", c_void_p), ("event_type", c_int))
+
+
+@functools.cache
+def _ibverbs() -> ctypes.CDLL:
+    # By soname, so that this is the copy that pyverbs has loaded.
+    library = ctypes.CDLL("libibverbs.so.1", use_errno=True)
+    library.ibv_get_cq_event.argtypes = (c_void_p, POINTER(c_void_p), POINTER(c_void_p))
+    library.ibv_ack_cq_events.argtypes = (c_void_p, c_uint)
+    library.ibv_get_async_event.argtypes = (c_void_p, POINTER(_AsyncEvent))
+    library.ibv_ack_async_event.argtypes = (POINTER(_AsyncEvent),)
+    return library
+
+
+@functools.cache
+def _mlx5() -> ctypes.CDLL:
+    library = ctypes.CDLL("libmlx5.so.1", use_errno=True)
+    library.mlx5dv_devx_obj_create.argtypes = (c_void_p, c_char_p, c_size_t, c_char_p, c_size_t)
+    library.mlx5dv_devx_obj_create.restype = c_void_p
+    library.mlx5dv_devx_obj_destroy.argtypes = (c_void_p,)
+    return library
+
+
+def pointer(wrapper: Any) -> int:
+    """The C object inside a pyverbs context, channel, CQ, SRQ or QP."""
+    if not isinstance(wrapper, pv.Context | pv.CompChannel | pv.CQ | pv.SRQ | pv.QP):
+        raise TypeError(f"expected a pyverbs context, channel, CQ, SRQ or QP, not {wrapper!r}")
+    address = c_void_p.from_address(id(wrapper) + pv.PyverbsCM.__basicsize__).value
+    if not address:
+        raise ValueError(f"this {type(wrapper).__name__} is closed")
+    return address
+
+
+def _require_layout(holds: bool) -> None:
+    if not holds:
+        raise Unavailable("this pyverbs lays out its objects in an unknown way; use a release from 44 to 59")
+
+
+def channel_fd(channel: Any) -> int:
+    """The descriptor of a pyverbs `CompChannel`, which has `.fd` only from release 57."""
+    if not isinstance(channel, pv.CompChannel):
+        raise TypeError(f"expected a pyverbs CompChannel, not {channel!r}")
+    return _Channel.from_address(pointer(channel)).fd
+
+
+def verify_channel(cq: Any, channel: Any) -> None:
+    inside = _Cq.from_address(pointer(cq))
+    _require_layout(inside.cqe == cq.cqe and inside.channel == pointer(channel))
+
+
+def async_fd(context: Any) -> int:
+    inside = _Context.from_address(pointer(context))
+    _require_layout(inside.cmd_fd == context.cmd_fd)
+    return inside.async_fd
+
+
+def _nothing_pending(action: str) -> None:
+    if (code := ctypes.get_errno()) not in (errno.EAGAIN, errno.EINTR):
+        raise refusal(action, code)
+
+
+def get_cq_event(channel: Any) -> int | None:
+    """The pointer of the CQ that fired, or None. pyverbs' own call blocks, and takes one CQ only."""
+    os.set_blocking(channel_fd(channel), False)
+    cq, cq_context = c_void_p(), c_void_p()
+    if _ibverbs().ibv_get_cq_event(pointer(channel), cq, cq_context):
+        _nothing_pending("read the completion channel")
+    return cq.value
+
+
+def ack_cq_events(cq: Any, count: int) -> None:
+    _ibverbs().ibv_ack_cq_events(pointer(cq), count)
+
+
+def take_async_event(context: Any) -> tuple[int, int] | None:
+    """The next event's type and element, already acknowledged, or None."""
+    os.set_blocking(async_fd(context), False)
+    event = _AsyncEvent()
+    if _ibverbs().ibv_get_async_event(pointer(context), event):
+        _nothing_pending("read asynchronous events")
+        return None
+    _ibverbs().ibv_ack_async_event(event)
+    return event.event_type, event.element or 0
+
+
+class DevxObject:
+    """A firmware object. Unlike pyverbs' class, a refusal keeps its status and syndrome."""
+
+    def __init__(self, context: Any, mailbox: bytes, reply_size: int) -> None:
+        reply = ctypes.create_string_buffer(reply_size)
+        self._object = _mlx5().mlx5dv_devx_obj_create(
+            pointer(context), mailbox, len(mailbox), reply, reply_size
+        )
+        self.reply = reply.raw
+        if self._object:
+            return
+        code, out = ctypes.get_errno(), mkey.parse_create_mkey_out(self.reply)
+        if not out.status:
+            raise refusal("run the DEVX command", code)
+        raise FirmwareRefused(
+            f"the firmware refused the DEVX command: {mkey.firmware_status(out.status)} "
+            f"(status {out.status:#x}, syndrome {out.syndrome:#x})",
+            code,
+            out.status,
+            out.syndrome,
+        )
+
+    def close(self) -> None:
+        if self._object and (code := _mlx5().mlx5dv_devx_obj_destroy(self._object)):
+            raise refusal("destroy the DEVX object", code)
+        self._object = None
