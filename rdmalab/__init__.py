@@ -4,16 +4,10 @@ Names are imported on first use, so that `rdmalab exec` and `rdmalab doctor` sta
 without pyverbs.
 """
 
-import sys
 from importlib import import_module
 from typing import Any
 
-if sys.platform != "linux":
-    raise ImportError(
-        "rdmalab needs Linux, because libibverbs exists only there. On Windows use WSL 2 with "
-        "Debian or Ubuntu; on macOS use a Linux virtual machine or container; on either, Binder "
-        "runs the course in a browser. No RDMA NIC is needed on any of them."
-    )
+from rdmalab.errors import require_linux
 
 __version__ = "0.1.0"
 
@@ -22,7 +16,13 @@ _EXPORTS = {
     "RdmaLabError": "rdmalab.errors",
     "Result": "rdmalab.results",
     "Unsupported": "rdmalab.errors",
+    "doctor": "rdmalab.devices.doctor",
     "explain": "rdmalab.spec.statuses",
+    "compare": "rdmalab.results",
+    "load": "rdmalab.results",
+    "monitor": "rdmalab.widgets",
+    "panel": "rdmalab.widgets",
+    "sweep": "rdmalab.runs.sweep",
     "open": "rdmalab.devices",
 }
 
@@ -32,6 +32,8 @@ __all__ = sorted(_EXPORTS)
 def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module 'rdmalab' has no attribute {name!r}")
+    if _EXPORTS[name] != "rdmalab.errors":
+        require_linux()
     return getattr(import_module(_EXPORTS[name]), name)
 
 
