@@ -1,5 +1,6 @@
 """The errors that rdmalab raises on purpose, each with its exit status on the command line."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -42,6 +43,15 @@ class DeadlineExceeded(RdmaLabError, TimeoutError):
 
 class Stopped(KeyboardInterrupt):
     """The user pressed Stop. It is an interrupt, so that `except Exception` lets it through."""
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise Unavailable(
+            "rdmalab needs Linux, because libibverbs exists only there. On Windows use WSL 2 with Debian "
+            "or Ubuntu; on macOS use a Linux virtual machine or container; on either, Binder runs the "
+            "course in a browser. None of them needs an RDMA NIC."
+        )
 
 
 def unknown(what: str, name: object, known: Iterable[object]) -> BadInput:

@@ -21,7 +21,7 @@ class Reference:
     value: float
     label: str
     nic: str
-    year: int
+    year: int | None
     source: str
     x: float | str | None = None
 
@@ -32,7 +32,7 @@ class Chart:
 
     `data` is a frame, or in a result the name of one of its tables. `where` keeps the rows whose
     columns have the given value (or one of a list), `facet` gives each value of a column its own
-    panel, and `labels` replaces the axis or legend text that a column's name would give.
+    panel, and `labels` replaces the text that a column's name gives (`"y"` is the value axis).
     """
 
     data: DataFrame | str
@@ -62,10 +62,11 @@ class Chart:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Plot(Chart):
-    """A chart of measured values, with one colour for each value of `hue`."""
+    """Measured values, in one colour for each value of `hue`. Facets share a scale unless told."""
 
     hue: str | None = None
     log: bool = False
+    same_scale: bool = True
     references: Sequence[Reference] = ()
 
 

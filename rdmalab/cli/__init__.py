@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from rdmalab import __version__
-from rdmalab.errors import BadInput, RdmaLabError, Unavailable, unknown
+from rdmalab.errors import BadInput, RdmaLabError, Unavailable, require_linux, unknown
 
 COMMANDS = {
     "lab": "copy the notebooks out and start JupyterLab",
@@ -53,8 +53,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def parser_for(name: str) -> argparse.ArgumentParser:
     """The parser of one subcommand."""
-    parser = _Parser(prog=f"rdmalab {name}", description=COMMANDS[name], allow_abbrev=False)
-    _module(name).configure(parser)
+    module = _module(name)
+    add_help = not getattr(module, "OWN_HELP", False)
+    parser = _Parser(
+        prog=f"rdmalab {name}", description=COMMANDS[name], allow_abbrev=False, add_help=add_help
+    )
+    module.configure(parser)
     return parser
 
 
@@ -68,6 +72,7 @@ def _dispatch(words: list[str]) -> int:
     name, *rest = words
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
+    require_linux()
     module, parser = _module(name), parser_for(name)
     parse = parser.parse_intermixed_args if getattr(module, "INTERMIXED", False) else parser.parse_args
     return int(module.main(parse(rest)))

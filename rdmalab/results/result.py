@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
 from rdmalab.charts import Chart
 from rdmalab.errors import unknown
+from rdmalab.results import display
+from rdmalab.results.files import csv_text, write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -112,9 +115,43 @@ class Result:
         known = ", ".join(str(trait) for trait in traits if trait)
         return f"{name} ({known})" if known else str(name)
 
-    def plot(self, which: int | None = None) -> Figure:
-        """All of its charts, or the one of that number, as a matplotlib figure."""
+    def plot(self, which: int | None = None, **changes: Any) -> Figure:
+        """All of its charts, or the one of that number, as a matplotlib figure.
+
+        `changes` replace a chart's settings where it has them: `result.plot(y="warm_us", log=True)`.
+        """
         from rdmalab.charts.figure import draw
 
+        if which is not None and which not in range(-len(self.charts), len(self.charts)):
+            raise unknown("chart", which, range(len(self.charts)))
         charts = self.charts if which is None else [self.charts[which]]
+        settings = dict.fromkeys(name for chart in charts for name in vars(chart))
+        for name in changes.keys() - settings.keys():
+            raise unknown("chart setting", name, settings)
+        charts = [replace(c, **{name: changes[name] for name in changes if name in vars(c)}) for c in charts]
         return draw([chart.bound_to(self.table) for chart in charts], device=self.device)
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write it all to one JSON file, which `rdmalab.load` reads."""
+        from rdmalab.results import storage
+
+        write_atomically(path, storage.dumps(self).encode(), overwrite=overwrite)
+
+    def to_csv(self, path: str | PathLike[str], table: str | None = None, *, overwrite: bool = False) -> None:
+        """Export a table, by default `main_table`, for a spreadsheet."""
+        write_atomically(path, csv_text(self.table(table or self.main_table)).encode(), overwrite=overwrite)
+
+    @property
+    def main_table(self) -> str:
+        """The name of the first table that it shows, else of its samples, else of any that it has."""
+        names = [*self.shown_tables, "samples", *self.tables]
+        return next((name for name in names if name in self.tables), "checks")
+
+    def __repr__(self) -> str:
+        return display.stable_text(self)
+
+    def __str__(self) -> str:
+        return display.full_text(self)
+
+    def _ipython_display_(self) -> None:
+        display.show(self)

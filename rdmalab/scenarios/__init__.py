@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from rdmalab.errors import require_linux
 from rdmalab.scenarios import registry
 from rdmalab.scenarios.base import Scenario
 from rdmalab.scenarios.fields import Seconds, Size, param
 
 __all__ = ["Scenario", "Seconds", "Size", "param"]
+
+require_linux()
 
 
 def __getattr__(name: str) -> Any:

@@ -123,8 +123,12 @@ class Scenario:
     @property
     def case_name(self) -> str:
         """`odp-faults[op=read,size=4KiB]`: the name and the fields that differ from the defaults."""
-        settings = ",".join(f"{field.name}={field.text(value)}" for field, value in self._changed())
+        settings = ",".join(self.settings())
         return f"{self.name}[{settings}]" if settings else self.name
+
+    def settings(self) -> list[str]:
+        """`field=value` for each field that differs from its default, as the command line takes it."""
+        return [f"{field.name}={field.text(value)}" for field, value in self._changed()]
 
     def code(self) -> str:
         """The Python that builds this scenario."""
@@ -134,6 +138,14 @@ class Scenario:
     def _changed(self) -> list[tuple[Field, Any]]:
         values = ((field, getattr(self, name)) for name, field in self.fields().items())
         return [(field, value) for field, value in values if value != field.default]
+
+
+def as_scenario(given: Any) -> Scenario:
+    """A scenario for an instance, or for a class with its defaults."""
+    scenario = given() if isinstance(given, type) and issubclass(given, Scenario) else given
+    if not isinstance(scenario, Scenario):
+        raise BadInput(f"{given!r} is not a scenario. Import one: from rdmalab.scenarios import OdpFaults.")
+    return scenario
 
 
 def opened(nic: Any) -> Any:

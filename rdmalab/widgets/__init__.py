@@ -1,1 +1,6 @@
-"""Notebook controls."""
+"""Notebook controls: a panel for any scenario, and a live view of a port's counters."""
+
+from rdmalab.widgets.counter_monitor import Monitor, monitor
+from rdmalab.widgets.scenario_panel import Panel, panel
+
+__all__ = ["Monitor", "Panel", "monitor", "panel"]

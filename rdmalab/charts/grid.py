@@ -1,0 +1,94 @@
+"""The painter of a status grid."""
+
+import textwrap
+from typing import Any
+
+import pandas as pd
+from matplotlib.collections import PolyCollection
+from matplotlib.patches import Rectangle
+
+from rdmalab.charts import style
+from rdmalab.charts.frames import column_of, distinct
+from rdmalab.charts.panel import Panel
+from rdmalab.charts.quantities import Quantity
+from rdmalab.charts.specs import Grid
+
+MOST_ROWS = 200
+MOST_COLUMNS = 64
+
+# Each look has a sign as well as a colour.
+_GOOD = (style.tint(style.GOOD, 0.3), style.INK, "✓")
+_BAD = (style.BAD, "white", "✗")
+_ABSENT = (style.FAINT, style.MUTED, "–")
+_LOOKS = {
+    **dict.fromkeys(("passed", "ok", "yes", "true", "success", "allowed"), _GOOD),
+    **dict.fromkeys(("failed", "error", "no", "false"), _BAD),
+    **dict.fromkeys(("unsupported", "skipped", "none"), _ABSENT),
+}
+_OTHER_COLOURS = [ink for ink in style.COLOURS if ink not in (style.GOOD, style.BAD)]
+
+
+def grid(panel: Panel[Grid]) -> None:
+    chart, axes = panel.chart, panel.axes
+    rows = _positions(panel.rows, chart.row, MOST_ROWS)
+    columns = _positions(panel.rows, chart.column, MOST_COLUMNS)
+    panel.as_diagram(len(rows) * (0.3 if len(rows) <= 14 else 0.21))
+    names = [style.shortened(name, 48) for name in rows]
+    room = panel.width_inches + 0.6 - max(style.text_inches(name, 9.5) for name in names)
+    cell_inches = min(room / len(columns), 2.4)
+    axes.set(xlim=(0, room / cell_inches), ylim=(len(rows), 0))
+    axes.set_yticks([at + 0.5 for at in rows.values()], names)
+    _head_columns(panel, list(columns), int(cell_inches / style.text_inches("x", 9.5)))
+
+    looks = _looks(distinct(panel.all_rows, chart.status, 24))
+    cells = {}
+    texts = column_of(panel.rows, chart.text or chart.status)
+    for text, record in zip(texts, panel.rows.to_dict("records"), strict=True):
+        x = columns[Quantity.of(chart.column).text(record[chart.column])]
+        y = rows[Quantity.of(chart.row).text(record[chart.row])]
+        status = _word(record[chart.status])
+        # Of several rows for one cell, a failure is the one to show.
+        if (x, y) not in cells or looks[status] is _BAD:
+            cells[x, y] = (
+                status,
+                str(text) if chart.text and pd.notna(text) and text != "" else looks[status][2],
+            )
+    corners = [[(x, y), (x + 1, y), (x + 1, y + 1), (x, y + 1)] for x, y in cells]
+    fills = [looks[status][0] for status, _ in cells.values()]
+    axes.add_collection(PolyCollection(corners, facecolors=fills, edgecolors="white", linewidths=2))
+    for (x, y), (status, text) in cells.items():
+        points = 9.0 if style.text_inches(text, 9) < cell_inches else 7.0
+        fitted = style.shortened(text, max(1, int(cell_inches / style.text_inches("x", points))))
+        axes.text(x + 0.5, y + 0.52, fitted, ha="center", va="center", color=looks[status][1], size=points)
+    for status, (fill, _, _) in looks.items():
+        axes.add_patch(Rectangle((0, 0), 0, 0, facecolor=fill, label=status))
+
+
+def _positions(rows: pd.DataFrame, column: str, most: int) -> dict[str, int]:
+    names = dict.fromkeys(Quantity.of(column).text(value) for value in distinct(rows, column, most))
+    return {name: at for at, name in enumerate(names)}
+
+
+def _head_columns(panel: Panel[Grid], names: list[str], characters: int) -> None:
+    centres = [at + 0.5 for at in range(len(names))]
+    wrapped = [textwrap.fill(name, max(characters, 1), break_long_words=False) for name in names]
+    panel.axes.xaxis.tick_top()
+    panel.axes.tick_params(length=0)
+    if max(len(line) for name in wrapped for line in name.split("\n")) <= characters:
+        panel.axes.set_xticks(centres, wrapped)
+    else:
+        panel.axes.set_xticks(centres, [style.shortened(name, 28) for name in names], rotation=90)
+
+
+def _word(status: Any) -> str:
+    return "none" if pd.isna(status) else str(status)
+
+
+def _looks(statuses: list[Any]) -> dict[str, Any]:
+    words = [_word(status) for status in statuses]
+    others = [word for word in words if word.lower() not in _LOOKS]
+    return {
+        word: _LOOKS.get(word.lower())
+        or (style.tint(_OTHER_COLOURS[others.index(word) % len(_OTHER_COLOURS)], 0.45), style.INK, word)
+        for word in words
+    }

@@ -1,0 +1,170 @@
+"""Painters of memory: a key's range on its buffers, and the fields of a mailbox or WQE."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Polygon, Rectangle
+
+from rdmalab.charts import style
+from rdmalab.charts.frames import column_of, distinct, numbers
+from rdmalab.charts.panel import Panel
+from rdmalab.charts.specs import Layout, RangeMap
+from rdmalab.units import format_size
+
+MOST_ENTRIES = 256
+MOST_LAYOUT_ROWS = 64
+_BUFFER_GAP = 0.025
+_BAR = 0.17
+
+
+def range_map(panel: Panel[RangeMap]) -> None:
+    chart, axes = panel.chart, panel.axes
+    rows = panel.first(MOST_ENTRIES, "entries")
+    panel.as_diagram(2.1)
+    axes.set(xlim=(-0.005, 1.005), ylim=(-0.22, 1.14))
+    axes.set_yticks([1 - _BAR / 2, _BAR / 2], ["Key", "Memory"], fontweight="bold")
+    lengths, offsets = numbers(rows, chart.length), numbers(rows, chart.offset)
+    reach = numbers(rows, chart.buffer_size) if chart.buffer_size else offsets + lengths
+    owners = column_of(rows, chart.buffer).to_numpy()
+    buffers = _draw_buffers(panel, pd.Series(reach).groupby(owners, sort=True).max().clip(lower=1))
+
+    total = max(lengths.sum(), 1)
+    starts = np.cumsum(lengths) - lengths
+    last_tick = -1.0
+    for entry, (start, length, offset, owner) in enumerate(
+        zip(starts, lengths, offsets, owners, strict=True)
+    ):
+        ink = style.colour(entry)
+        origin, scale = buffers[owner]
+        top, top_width = start / total, length / total
+        bottom, bottom_width = origin + offset * scale, length * scale
+        ribbon = [(top, 1 - _BAR), (top + top_width, 1 - _BAR), (bottom + bottom_width, _BAR), (bottom, _BAR)]
+        axes.add_patch(Polygon(ribbon, facecolor=ink, alpha=0.2, linewidth=0))
+        for x, y, width in ((top, 1 - _BAR, top_width), (bottom, 0, bottom_width)):
+            axes.add_patch(Rectangle((x, y), width, _BAR, facecolor=style.tint(ink, 0.55), edgecolor=ink))
+            for text in (f"{entry}: {format_size(length)}", str(entry)):
+                if style.text_inches(text, 8.5) + 0.04 < width * panel.width_inches:
+                    axes.text(x + width / 2, y + _BAR / 2, text, ha="center", va="center", size=8.5)
+                    break
+        if top - last_tick > 0.11 and top < 0.89:
+            _offset_tick(axes, top, format_size(start), "left" if entry == 0 else "center")
+            last_tick = top
+    _offset_tick(axes, 1, format_size(lengths.sum()), "right")
+    panel.captions.append("The key's entries in order, and where each lies. Grey memory is outside the key.")
+
+
+def _draw_buffers(panel: Panel[RangeMap], sizes: pd.Series) -> dict[Any, tuple[float, float]]:
+    """Draw the buffers side by side. Returns each one's left edge and the width of a byte."""
+    gap = min(_BUFFER_GAP, 0.3 / len(sizes))
+    shares = sizes.clip(lower=sizes.max() / 4)  # a small buffer stays visible
+    widths = shares / shares.sum() * (1 - gap * (len(sizes) - 1))
+    placed, left = {}, 0.0
+    for (name, size), width in zip(sizes.items(), widths, strict=True):
+        panel.axes.add_patch(Rectangle((left, 0), width, _BAR, facecolor=style.PAPER, edgecolor=style.MUTED))
+        characters = int((width + gap) * panel.width_inches / style.text_inches("x", 8.5))
+        label = f"buffer {name}" if isinstance(name, Integral) and characters >= 10 else str(name)
+        if characters >= 2:
+            lines = [style.shortened(label, characters)]
+            lines += [format_size(size)] if panel.chart.buffer_size and characters >= 8 else []
+            panel.axes.text(left + width / 2, -0.03, "\n".join(lines), ha="center", va="top", size=8.5)
+        placed[name] = left, width / size
+        left += width + gap
+    return placed
+
+
+def _offset_tick(axes: Axes, x: float, text: str, align: str) -> None:
+    axes.text(x, 1.02, text, ha=align, va="bottom", size=8.5, color=style.MUTED)
+
+
+def layout(panel: Panel[Layout]) -> None:
+    chart, axes, row_bits = panel.chart, panel.axes, panel.chart.row_bits
+    sections = distinct(panel.all_rows, chart.group) if chart.group else []
+    pieces = list(_pieces(panel))
+    used = sorted({row for row, *_ in pieces})
+    if len(used) > MOST_LAYOUT_ROWS:
+        panel.captions.append(f"The first {MOST_LAYOUT_ROWS} of {len(used):,} rows.")
+    tops, bottom = _row_tops(used[:MOST_LAYOUT_ROWS], {row for row, _, bits, *_ in pieces if bits < 4})
+    panel.as_diagram(bottom)
+    axes.set(xlim=(-0.05, row_bits + 0.05), ylim=(bottom + 0.01, -0.01))
+    centres = [top + height / 2 for top, height in tops.values()]
+    axes.set_yticks(centres, [f"0x{row * row_bits // 8:03x}" for row in tops], family="monospace", size=8.5)
+    axes.xaxis.tick_top()
+    bit_marks = [*range(0, row_bits, 8), row_bits - 1]
+    axes.set_xticks(
+        [bit + 0.5 for bit in bit_marks], [str(row_bits - 1 - bit) for bit in bit_marks], size=8.5
+    )
+    axes.tick_params(length=0, labelcolor=style.MUTED)
+    for row, (top, height) in tops.items():
+        axes.add_patch(Rectangle((0, top), row_bits, height, facecolor=style.PAPER, edgecolor=style.FAINT))
+        if row - 1 not in tops and top > 0:
+            axes.text(row_bits / 2, top - 0.09, "· · ·", ha="center", va="center", color=style.MUTED)
+    for row, bit, bits, record, name, value in pieces:
+        if row not in tops:
+            continue
+        top, height = tops[row]
+        section = record[chart.group] if chart.group else None
+        fill = style.tint(style.colour(sections.index(section) if section in sections else 0), 0.28)
+        box = Rectangle((bit, top), bits, height, facecolor=fill, edgecolor=style.MUTED, linewidth=0.7)
+        box.set_label("" if pd.isna(section) else str(section))
+        axes.add_patch(box)
+        text, points, rotation = _fit(name, value, bits / row_bits * panel.width_inches, height)
+        middle = bit + bits / 2, top + height / 2
+        axes.text(*middle, text, ha="center", va="center", size=points, rotation=rotation, linespacing=1.1)
+    panel.captions.append("Byte offsets on the left, bit numbers on top. Grey bits belong to no field shown.")
+
+
+def _pieces(panel: Panel[Layout]) -> Iterator[tuple[int, int, int, dict[str, Any], str, str]]:
+    """Each field cut at the ends of rows: row, first bit, bits, its record, its name and value."""
+    chart, rows = panel.chart, panel.rows
+    values = rows[chart.value] if chart.value in rows else [None] * len(rows)
+    places = zip(numbers(rows, chart.bit_offset), numbers(rows, chart.bits), strict=True)
+    fields = zip(places, column_of(rows, chart.name), values, rows.to_dict("records"), strict=True)
+    for (start, length), name, value, record in fields:
+        at, end = int(start), int(start + min(length, chart.row_bits * MOST_LAYOUT_ROWS))
+        while at < end:
+            row, bit = divmod(at, chart.row_bits)
+            bits = min(end - at, chart.row_bits - bit)
+            first = at == int(start)
+            yield row, bit, bits, record, str(name) if first else f"{name}, continued", _shown(value) * first
+            at += bits
+
+
+def _row_tops(used: list[int], crowded: set[int]) -> tuple[dict[int, tuple[float, float]], float]:
+    """The top and height of each row in inches, and the total. Unused rows shrink to a gap."""
+    tops: dict[int, tuple[float, float]] = {}
+    y = 0.0
+    for row in used:
+        y += 0.18 if tops and row - 1 not in tops else 0
+        tops[row] = y, 0.74 if row in crowded else 0.24
+        y += tops[row][1]
+    return tops, y
+
+
+def _shown(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{int(value):#x}" if isinstance(value, Integral) and int(value) > 9 else str(value)
+
+
+def _fit(name: str, value: str, width: float, height: float) -> tuple[str, float, float]:
+    """The largest way to set a field's name and value in its box: text, points and rotation."""
+    one_line = f"{name} = {value}" if value else name
+    two_lines = f"{name}\n{value}".strip()
+    breaks = [
+        f"{one_line[: at + 1]}\n{one_line[at + 1 :]}" for at, letter in enumerate(name) if letter == "_"
+    ]
+    ways = [one_line, two_lines, *breaks, two_lines.replace("_", "_\n", 1), two_lines.replace("_", "_\n")]
+    for points in (9.0, 7.5, 6.5):
+        for across, along, rotation in ((width, height, 0), (height, width, 90)):
+            for text in ways:
+                tall = (text.count("\n") + 1) * points * 1.12 / 72
+                if style.text_inches(text, points) + 0.03 < across and tall < along:
+                    return text, points, rotation
+    across, along = max(width, height), min(width, height)
+    lines = two_lines.split("\n") if along > 0.2 else [one_line]
+    text = "\n".join(style.shortened(line, int(across / style.text_inches("x", 6.8))) for line in lines)
+    return text, 6.5, 0 if width >= height else 90

@@ -1,0 +1,47 @@
+"""`rdmalab show FILE...`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from rdmalab.cli import outputs
+from rdmalab.results import compare, load
+from rdmalab.results.display import text_table
+from rdmalab.results.files import csv_text
+
+INTERMIXED = True
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a saved result or perftest's output, `-` for standard input; several are compared",
+    )
+    parser.add_argument("--csv", action="store_true", help="print one table as CSV")
+    parser.add_argument("--table", metavar="NAME", help="the table to print, such as samples or checks")
+    outputs.add_plot(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    outputs.check_plot(args)
+    paths = ["/dev/stdin" if name == "-" else name for name in args.files]
+    results = [load(path) for path in paths]
+    result = results[0] if len(results) == 1 else compare(*results, names=_names(args.files))
+    table = args.table or results[0].main_table
+    if args.csv:
+        sys.stdout.write(csv_text(result.table(table)))
+    elif args.table:
+        print(text_table(result.table(table), most_rows=None))
+    elif args.plot is None:
+        for name in dict.fromkeys(name for each in results for name in each.shown_tables):
+            result.shown_tables += [] if name in result.shown_tables else [name]
+        print(result)
+    outputs.write_plot(result, args)
+    return 0
+
+
+def _names(files: list[str]) -> list[str] | None:
+    stems = [Path(name).stem for name in files]
+    return next((names for names in (stems, files) if len(set(names)) == len(names)), None)

@@ -1,0 +1,68 @@
+"""One run of perftest, in the kit's names and units."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rdmalab.errors import BadInput
+
+# perftest's "MB/sec" has always been 2^20 bytes a second; its "Gb/sec" is decimal.
+GBPS_PER_MIB_S = 2**20 * 8 / 1e9
+NUMBER = re.compile(r"\d{1,20}(\.\d{0,20})?(e[-+]?\d\d?)?|-?nan|inf", re.IGNORECASE | re.ASCII)
+_COUNTS = ("size", "iterations", "sl")
+
+
+@dataclass
+class Dump:
+    """The samples that `-U` prints in order, or `-H` sorted."""
+
+    latencies_us: list[float] = field(default_factory=list)
+    size: int | None = None
+
+    @property
+    def in_order(self) -> bool:
+        return bool(np.any(np.diff(self.latencies_us) < 0))
+
+
+@dataclass
+class Run:
+    test: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    dumps: list[Dump] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def name_test(self, words: str) -> None:
+        """`RDMA_Write BW Test` in the text and `RDMA_Write_BW_Test` in JSON are one test."""
+        self.test = " ".join(words.replace("_", " ").split()).removesuffix(" Test")
+
+    def set(self, key: str, value: str) -> None:
+        value = value.strip().removesuffix("[B]")
+        key = re.sub(r"[^a-z0-9]+", "_", key.lower()).strip("_")
+        self.settings[key] = int(value) if re.fullmatch(r"[0-9]{1,18}", value) else value
+
+    def add_row(self, row: dict[str, float]) -> None:
+        for name in row.keys() & _COUNTS:
+            if not row[name].is_integer() or row[name] >= 2**63:
+                raise BadInput(f"{name} is {row[name]}, where a whole number belongs.")
+        if row.get("peak_gbps") == 0:
+            row["peak_gbps"] = math.nan  # perftest prints 0.00 when it did not measure a peak
+        self.rows.append({name: int(value) if name in _COUNTS else value for name, value in row.items()})
+
+    def samples(self) -> pd.DataFrame:
+        """A row for each dumped sample. A sorted dump has lost the order, so `sample` is missing."""
+        tables = [
+            pd.DataFrame(
+                {
+                    "size": dump.size,
+                    "sample": np.arange(1, len(dump.latencies_us) + 1) if dump.in_order else pd.NA,
+                    "latency_us": dump.latencies_us,
+                }
+            ).astype({"sample": "Int64"})
+            for dump in self.dumps
+        ]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

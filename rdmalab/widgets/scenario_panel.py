@@ -1,0 +1,157 @@
+"""A scenario's fields as controls, with Run and Stop."""
+
+import shlex
+import threading
+import time
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from rdmalab import progress
+from rdmalab.errors import BadInput, DeadlineExceeded
+from rdmalab.results import Result, display
+from rdmalab.scenarios.base import Scenario, as_scenario
+from rdmalab.widgets.controls import control_for, form
+from rdmalab.widgets.worker import Worker, error_html
+
+_SECONDS_BETWEEN_UPDATES = 0.1
+_CODE_LOOK = "background:rgba(128,128,128,.12);padding:6px 10px;line-height:1.4;white-space:pre-wrap"
+
+# Two scenarios at once would disturb each other's times and counters.
+_one_at_a_time = threading.Lock()
+
+
+def panel(
+    scenario: Scenario | type[Scenario], nic: Any = None, *, fields: Sequence[str] | None = None
+) -> "Panel":
+    """Controls for a scenario's fields, or just those named. An instance gives the starting values."""
+    return Panel(as_scenario(scenario), nic, fields)
+
+
+class Panel(widgets.VBox):
+    """`scenario` is what its controls say now, and `result` what the last run gave."""
+
+    def __init__(self, scenario: Scenario, nic: Any, fields: Sequence[str] | None) -> None:
+        self._start, self._nic = scenario, nic
+        self._worker: Worker | None = None
+        self._update_due = 0.0
+        self.result: Result | None = None
+        names = scenario.fields() if fields is None else [fields] if isinstance(fields, str) else fields
+        shown = [scenario.field(name) for name in names]
+        self.controls = {field.name: control_for(field, getattr(scenario, field.name)) for field in shown}
+        self.run_button = widgets.Button(description="Run", icon="play", button_style="primary")
+        self.stop_button = widgets.Button(description="Stop", icon="stop", disabled=True)
+        self._bar = widgets.FloatProgress(max=1, layout=widgets.Layout(width="12em", display="none"))
+        self._status = widgets.Label()
+        self._code, self._problem, self._output = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        heading = f"<b>{escape(type(scenario).__name__)}</b> &nbsp;{escape(scenario.summary())}"
+        super().__init__(
+            [
+                widgets.HTML(f'<div style="line-height:1.5">{heading}</div>'),
+                form(shown, self.controls),
+                self._code,
+                widgets.HBox([self.run_button, self.stop_button, self._bar, self._status]),
+                self._problem,
+                self._output,
+            ],
+            layout=widgets.Layout(border="1px solid rgba(128,128,128,.4)", padding="8px 12px"),
+        )
+        self._output.add_class("jp-RenderedHTMLCommon")  # JupyterLab's look for tables
+        for control in self.controls.values():
+            control.observe(lambda _: self._show_settings(), "value")
+        self.run_button.on_click(lambda _: self.run())
+        self.stop_button.on_click(lambda _: self.stop())
+        self._show_settings()
+
+    def __repr__(self) -> str:
+        return f"<Panel for {type(self._start).__name__}: run this cell in JupyterLab to use it>"
+
+    @property
+    def scenario(self) -> Scenario:
+        return self._start.replace(**{name: control.value for name, control in self.controls.items()})
+
+    @property
+    def code(self) -> str:
+        """The Python that does what Run does."""
+        scenario = self.scenario
+        kind = type(scenario)
+        device = "" if self._nic is None else repr(self._nic) if isinstance(self._nic, str) else "nic"
+        imports = [f"from rdmalab.scenarios import {kind.__name__}"] if _is_built_in(kind) else []
+        return "\n".join([*imports, f"result = {scenario.code()}.run({device})"])
+
+    def run(self) -> None:
+        """Start a run, as the button does, and return at once."""
+        if not self.stop_button.disabled:
+            return
+        try:
+            scenario = self.scenario
+        except BadInput as error:
+            self._problem.value = error_html(error)
+            return
+        self._problem.value = ""
+        self._set_running(True, "Running")
+        self._worker = Worker(lambda stop: self._work(scenario, stop), "rdmalab panel")
+
+    def stop(self) -> None:
+        """Ask the run to end at its next checkpoint."""
+        if self._worker and not self.stop_button.disabled:
+            self._status.value = "Stopping"
+            self._worker.stop.set()
+
+    def wait(self, seconds: float = 60) -> Result | None:
+        """Wait for the run to end. Returns its result, or None if it failed or was stopped."""
+        if self._worker and not self._worker.wait(seconds):
+            raise DeadlineExceeded(f"The panel is still running after {seconds} s. Wait again, or stop it.")
+        return self.result
+
+    def _show_settings(self) -> None:
+        try:
+            scenario, lines = self.scenario, [self.code]
+        except BadInput as error:
+            self._problem.value = error_html(error)
+            return
+        if _is_built_in(type(scenario)):
+            lines.append(
+                f"# or in a shell: {shlex.join(['rdmalab', 'run', scenario.name, *scenario.settings()])}"
+            )
+        text = escape("\n".join(lines))
+        self._code.value = f'<pre style="{_CODE_LOOK}">{text}</pre>'
+        self._problem.value = ""
+
+    def _work(self, scenario: Scenario, stop: threading.Event) -> None:
+        status, output, self.result = "Failed", "", None
+        try:
+            with progress.watch(self._show_progress, stop):
+                while not _one_at_a_time.acquire(timeout=_SECONDS_BETWEEN_UPDATES):
+                    self._status.value = "Waiting for another panel"
+                    progress.checkpoint()
+                try:
+                    self._status.value = "Running"
+                    self.result = scenario.run(self._nic)
+                finally:
+                    _one_at_a_time.release()
+            self._bar.value, self._status.value = 1, "Drawing"
+            status, output = "Done", display.html(self.result)
+        except KeyboardInterrupt:
+            status = "Stopped"
+        except Exception as error:
+            self._problem.value = error_html(error)
+        finally:
+            self._output.value = output
+            self._set_running(False, status)
+
+    def _show_progress(self, fraction: float, text: str) -> None:
+        if time.monotonic() >= self._update_due:
+            self._update_due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+            self._bar.value, self._status.value = fraction, text or "Running"
+
+    def _set_running(self, running: bool, status: str) -> None:
+        self._bar.value, self._status.value = 0, status
+        self._bar.layout.display = None if running else "none"
+        self.run_button.disabled, self.stop_button.disabled = running, not running
+
+
+def _is_built_in(kind: type[Scenario]) -> bool:
+    return kind.__module__.startswith("rdmalab.scenarios.")

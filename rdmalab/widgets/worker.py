@@ -1,0 +1,53 @@
+"""Work that runs beside the kernel.
+
+A kernel handles no click while a callback runs, so a Stop button works only on another thread's work.
+"""
+
+import atexit
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from html import escape
+
+from rdmalab.errors import BadInput, RdmaLabError, Unavailable, Unsupported
+
+_SECONDS_TO_END_AT_EXIT = 5
+_workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+
+
+class Worker:
+    """A thread that runs `work(stop)`, which must return soon after `stop` is set."""
+
+    def __init__(self, work: Callable[[threading.Event], None], name: str) -> None:
+        self.stop = threading.Event()
+        self._thread = threading.Thread(target=work, args=(self.stop,), name=name, daemon=True)
+        _workers.add(self)
+        self._thread.start()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether the work has ended within `seconds`."""
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+
+@atexit.register
+def _end_all() -> None:
+    # A daemon thread cut off inside libibverbs could crash the exit.
+    workers = list(_workers)
+    for worker in workers:
+        worker.stop.set()
+    for worker in workers:
+        worker.wait(_SECONDS_TO_END_AT_EXIT)
+
+
+def error_html(error: BaseException) -> str:
+    """An error as a box to show in place. Only one that the kit does not explain has a traceback."""
+    headings = {BadInput: "Check the settings", Unsupported: "Unsupported here", Unavailable: "Unavailable"}
+    heading = next((text for kind, text in headings.items() if isinstance(error, kind)), type(error).__name__)
+    body = f"<b>{escape(heading)}:</b> {escape(str(error))}"
+    if not isinstance(error, RdmaLabError):
+        lines = escape("".join(traceback.format_exception(error)))
+        body += f"<details><summary>Traceback</summary><pre>{lines}</pre></details>"
+    look = "border-left:4px solid #d55e00;background:rgba(213,94,0,.12);padding:6px 10px;line-height:1.5"
+    return f'<div role="alert" style="{look}">{body}</div>'
