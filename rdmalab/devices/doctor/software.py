@@ -13,7 +13,8 @@ from rdmalab.errors import Unavailable
 from rdmalab.verbs import import_pyverbs, ports
 
 ROOT = Path("/")
-_DISTRIBUTION_FOLDERS = ("usr/lib/python3/dist-packages", "usr/lib64/python3.*/site-packages")
+_DEBIAN_COPY = "usr/lib/python3/dist-packages/pyverbs"
+_FEDORA_COPY = "usr/lib64/python3.*/site-packages/pyverbs"
 _FEDORA_NAMES = {"ibverbs-providers": "libibverbs", "libibverbs1": "libibverbs", "iproute2": "iproute"}
 _CONDA_ROUTE = "Without root, take the conda route in docs/install.md."
 
@@ -42,9 +43,10 @@ def pyverbs() -> Finding:
 
 
 def _built_for_other_pythons() -> dict[str, Path]:
-    """Each copy of pyverbs by the Python version that it was built for, unless one fits this Python."""
-    folders = [*map(Path, sys.path), *(found for each in _DISTRIBUTION_FOLDERS for found in ROOT.glob(each))]
-    modules = [module for folder in folders for module in folder.glob("pyverbs/device.*.so")]
+    """The copy of pyverbs that Python finds, else the distribution's, by the Python that it was built for."""
+    found = sys.modules.get("pyverbs")
+    folders = [*map(Path, found.__path__)] if found else [*ROOT.glob(_DEBIAN_COPY), *ROOT.glob(_FEDORA_COPY)]
+    modules = [module for folder in folders for module in folder.glob("device.*.so")]
     if any(module.name == f"device{EXTENSION_SUFFIXES[0]}" for module in modules):
         return {}
     return {

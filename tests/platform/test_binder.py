@@ -1,0 +1,72 @@
+"""binder/ built from its own files by an ordinary user, as repo2docker builds it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.platform.machines import (
+    AS_ORDINARY_USER,
+    NOBODY,
+    clean_environment,
+    copy_of_checkout,
+    first_lesson,
+    jupyterlab,
+    run,
+)
+
+pytestmark = [pytest.mark.full("binder"), pytest.mark.timeout(3600)]
+
+
+@pytest.fixture(scope="module")
+def binder():
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if conda is None:
+        pytest.skip("building binder/ needs micromamba, mamba or conda on PATH")
+    # Not under pytest's own folder, which other users cannot enter.
+    with tempfile.TemporaryDirectory(prefix="rdmalab-binder-") as name:
+        home = Path(name)
+        source, prefix = copy_of_checkout(home / "repository"), home / "environment"
+        if AS_ORDINARY_USER:
+            run("chown", "-hR", f"{NOBODY}:{NOBODY}", home)
+        environment = clean_environment(
+            HOME=home,
+            MAMBA_ROOT_PREFIX=home / "mamba",
+            PATH="/usr/local/bin:/usr/bin:/bin",
+            RDMALAB_DEVICE="virtual",
+        )
+        options = {"cwd": source, "env": environment, **AS_ORDINARY_USER}
+        run(
+            conda, "env", "create", "--yes", "--prefix", prefix, "--file", "binder/environment.yml", **options
+        )
+        inside = conda, "run", "--prefix", prefix
+        run(*inside, "binder/postBuild", **options)
+        yield SimpleNamespace(inside=inside, python=prefix / "bin/python", options=options)
+
+
+def test_it_opens_on_the_first_lesson_and_runs_it_in_under_a_gigabyte(binder, tmp_path):
+    command = binder.python, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1"
+    with jupyterlab(*command, log=tmp_path / "log", **binder.options) as server:
+        assert server.get("/").url.rstrip("?").endswith(f"/lab/tree/notebooks/{first_lesson()}")
+        server_bytes = psutil.Process(server.pid).memory_info().rss
+    run_and_weigh = (
+        "import nbclient, nbformat, resource, sys;"
+        "nbclient.execute(nbformat.read(sys.argv[1], 4), cwd='notebooks');"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+    )
+    lesson = os.path.join("notebooks", first_lesson())
+    kernel_bytes = int(run(*binder.inside, "python", "-c", run_and_weigh, lesson, **binder.options).stdout)
+    print(f"server {server_bytes / 1e6:.0f} MB, kernel {kernel_bytes / 1e6:.0f} MB")
+    assert kernel_bytes > 20e6
+    assert server_bytes + kernel_bytes < 1e9
+
+
+def test_the_unit_tests_pass_on_pyverbs_59(binder):
+    python = *binder.inside, "python"
+    run(*python, "-c", "import pyverbs.libibverbs_enums", **binder.options)
+    run(*python, "-m", "pip", "install", "--editable", ".[test]", **binder.options)
+    print(run(*python, "-m", "pytest", "-q", "--tb=short", timeout=3000, **binder.options).stdout[-3000:])
