@@ -14,7 +14,7 @@ from rdmalab.devices import card, choice, facts
 from rdmalab.devices.end import End
 from rdmalab.errors import BadInput
 from rdmalab.spec import gids
-from rdmalab.verbs import Port, ports
+from rdmalab.verbs import NotSupported, Port, ports
 from rdmalab.verbs.features import FEATURES
 from rdmalab.verbs.ports import LinkLayer
 
@@ -79,7 +79,11 @@ class Device:
         with self.end() as local, (self.peer or self).end() as remote:
             for end in (local, remote) if self.peer else (local,):
                 end.require(*needs)
-            yield local, remote
+            try:
+                yield local, remote
+            except NotSupported as refused:
+                refused.despite = needs
+                raise
 
     def supports(self, *capabilities: str) -> bool:
         """Whether this device has all of these; `capabilities` lists the names."""

@@ -27,6 +27,9 @@ class Refused(RdmaLabError):
 class NotSupported(Refused, Unsupported):
     """Refused because the device lacks the feature, or this process lacks the memory for it."""
 
+    # The capabilities that the device had just claimed, when this came from inside `Device.ends`.
+    despite: tuple[str, ...] = ()
+
 
 class FirmwareRefused(Refused):
     """A DEVX command was rejected, with a `status` and an opaque `syndrome`."""

@@ -15,6 +15,7 @@ from rdmalab.verbs.pattern import Bytes
 
 PAGE_SIZE = mmap.PAGESIZE
 _PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+_STACK_ROOM = 64 << 20
 _MAP_FIXED = 0x10
 _MAP_FIXED_NOREPLACE = 0x100000
 
@@ -52,10 +53,20 @@ def free_bytes() -> int:
     return min(room)
 
 
-def top_of_user_space() -> int:
-    """The power of two above the stack: 2^47 on x86-64, 2^48 or 2^39 on arm64."""
-    stack = next(line for line in Path("/proc/self/maps").read_text().splitlines() if "[stack]" in line)
-    return 1 << int(stack.partition("-")[0], 16).bit_length()
+def highest_gap(size: int, align: int) -> int:
+    """The highest address with `size` unmapped bytes that leaves the stack its room to grow."""
+    taken, ceiling = [], 0
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        start, end = (int(each, 16) for each in line.split()[0].split(b"-"))
+        if line.endswith(b"[stack]"):
+            # User space ends at the power of two above the stack; x86-64 keeps the last page back.
+            ceiling = (1 << start.bit_length()) - PAGE_SIZE
+            start -= _STACK_ROOM
+        taken.append((start, end))
+    for start, end in sorted(taken, key=lambda each: -each[1]):
+        if start < ceiling and (ceiling - size) // align * align < end:
+            ceiling = start
+    return (ceiling - size) // align * align
 
 
 class Mapping:

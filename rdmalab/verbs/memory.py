@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,6 +50,11 @@ class MemoryVerbs(Holder):
                 )
         elif size > _UNCHECKED_SIZE and size > 0.9 * (free := mapping.free_bytes()):
             raise Unsupported(f"needs {size >> 20} MiB of memory, and {free >> 20} MiB is free")
+
+    def highest_free_address(self, size: int, *, huge: bool = False) -> int:
+        """Where `map(size, at=...)` comes nearest to the top of user space."""
+        page = self.page_size(huge)
+        return mapping.highest_gap(size + 2 * page, page) + page
 
     def map(
         self,
@@ -115,11 +121,13 @@ class MemoryVerbs(Holder):
                 self.pd.advise_mr(advice, e.IBV_ADVISE_MR_FLAG_FLUSH, [sge])
             free_requests(sge)
 
-    def discard(self, buffer: Buffer) -> None:
-        """Drop the buffer's pages. They read as zeros again, and ODP regions lose them."""
+    def discard(self, buffer: Buffer) -> float:
+        """Drop the buffer's pages: they read as zeros again, and ODP regions lose them. Returns seconds."""
         mapped = self._mapping(buffer)
-        mapped.discard()
         mapped.guard_value = 0
+        start = time.perf_counter()
+        mapped.discard()
+        return time.perf_counter() - start
 
     def read(self, buffer: Buffer, offset: int = 0, length: int | None = None) -> bytes:
         return self._view(buffer, offset, buffer.length - offset if length is None else length).tobytes()

@@ -1,0 +1,189 @@
+"""One case of the ODP or the DEVX matrix: a transport, a kind of memory, a key, an operation, a place."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pandas as pd
+
+from rdmalab.charts import Bars
+from rdmalab.devices import Device, End
+from rdmalab.progress import track
+from rdmalab.results import Result
+from rdmalab.scenarios import Scenario, _placements
+from rdmalab.scenarios._placements import Placement, Shape
+from rdmalab.scenarios._transfers import (
+    SIDES,
+    Memory,
+    check_counted,
+    check_data,
+    check_no_faults,
+    needs,
+    registration,
+    scattered,
+)
+from rdmalab.spec.access import Access, least_access
+from rdmalab.spec.odp import pages_spanned
+from rdmalab.verbs import Buffer, Integrity, QpConfig, Region, Span, connect, source_and_destination, transfer
+from rdmalab.verbs.memory import Pieces
+from rdmalab.verbs.records import KeyMode, Operation
+
+KeyKind = Literal["direct", "window", "klm", "ksm", "klm-umr", "ksm-umr"]
+
+_LEAST_ENTRIES = 4
+
+
+@dataclass(frozen=True)
+class MatrixCase(Scenario):
+    @property
+    def case_name(self) -> str:
+        """With every field spelt out, so that `-k` can select by any of them."""
+        return f"{self.name}[{','.join(f'{name}={value}' for name, value in self.parameters.items())}]"
+
+
+@dataclass
+class _Side:
+    name: str
+    end: End
+    buffers: list[Buffer]
+    spans: list[Span]
+    pieces: Pieces | None
+    pages: int = 0
+    verdicts: list[Integrity] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    transport: Literal["rc", "dc"]
+    memory: Memory
+    key: KeyKind
+    op: Operation
+    placement: Placement
+
+    def measure(self, nic: Device, result: Result) -> None:
+        with nic.ends(*self._needs()) as (local, remote):
+            shape = self._shape(local, remote)
+            link = (local, remote, connect(local, remote, QpConfig(self.transport)))
+            ends = source_and_destination(self.op, local, remote)
+            sides = source, destination = [
+                self._prepare(*each, shape.size)
+                for each in zip(SIDES, ends, least_access(self.op), strict=True)
+            ]
+            times: list[float] = []
+            for number in track(range(_placements.REMAP_ROUNDS if self.placement == "remap" else 1)):
+                if number:
+                    self._remap(sides)
+                self._fill(source, destination, number)
+                for spans in zip(source.spans, destination.spans, strict=True):
+                    chunks = list(zip(*(span.chunks(shape.pieces) for span in spans), strict=True))
+                    times += [transfer(*link, self.op, *chunk) for chunk in track(chunks)]
+                for side in sides:
+                    self._verify(side, number)
+            check_data(result, "Every byte arrives", destination.verdicts)
+            check_data(result, "The source is unchanged", source.verdicts)
+            rows = [self._check_paging(result, side) for side in sides]
+        _report(result, rows, times, shape)
+
+    @property
+    def _huge(self) -> bool:
+        return self.memory == "hugetlb"
+
+    def _needs(self) -> list[str]:
+        for_key = {"direct": [], "klm": ["devx"], "ksm": ["devx"]}.get(self.key, ["devx", "umr"])
+        return [*for_key, *needs(self.memory, self.op, self.transport)]
+
+    def _shape(self, *ends: End) -> Shape:
+        page = max(end.page_size() for end in ends)
+        shape = _placements.shape(
+            self.placement,
+            page,
+            huge_page=max(end.page_size(huge=True) for end in ends) if self._huge else 0,
+            least=_LEAST_ENTRIES * page if self.key.startswith("ksm") else 1,
+        )
+        buffers = 2 * (_placements.PAIRS if self.placement == "pairs" else 1)
+        for end in ends:
+            end.require_memory(buffers * shape.size, huge=self._huge)
+        return shape
+
+    def _prepare(self, name: str, end: End, access: int, size: int) -> _Side:
+        """Map and register one side, and put a key in front of each region."""
+        pieces = self._entries(name, size)
+        align = pieces[0][1] if pieces and self.key.startswith("ksm") else 0
+        buffers = _placements.place(self.placement, end, name, size, huge=self._huge, align=align)
+        flags = access | (Access.HUGETLB if self._huge else Access.NONE)
+        regions = end.register_counted(buffers, flags, registration(self.memory))
+        return _Side(
+            name, end, buffers, [self._key(end, each, pieces or [], access) for each in regions], pieces
+        )
+
+    def _entries(self, side: str, size: int) -> Pieces | None:
+        """The buffer cut up and put out of order: unevenly for KLM, into one power of two for KSM."""
+        if self.key.startswith("klm"):
+            edges = [0, size // 8 + 1, size // 2 - 3, size * 5 // 8 + 7, size]
+        elif self.key.startswith("ksm"):
+            entity = min(size & -size, 1 << (size // _LEAST_ENTRIES).bit_length() - 1)
+            edges = list(range(0, size + 1, entity))
+        else:
+            return None
+        slots = [(start, stop - start) for start, stop in itertools.pairwise(edges)]
+        return [slots[slot] for slot in scattered(len(slots), side)]
+
+    def _key(self, end: End, region: Region, pieces: Pieces, access: int) -> Span:
+        if self.key == "direct":
+            return region
+        if self.key == "window":
+            return end.list_key([region.span()], access)
+        mode: KeyMode = "ksm" if self.key.startswith("ksm") else "klm"
+        entries = [region.span(offset, length) for offset, length in pieces]
+        if not self.key.endswith("umr"):
+            return end.create_key(mode, entries, access)
+        free = end.create_free_key(mode, len(entries), entity_size=entries[0].length)
+        return end.fill_key(free, entries, access)
+
+    def _remap(self, sides: list[_Side]) -> None:
+        """New pages at the old addresses, under regions that stay registered."""
+        for side in sides:
+            side.end.release(*side.buffers)
+            side.buffers = [side.end.map(old.length, at=old.address, huge=self._huge) for old in side.buffers]
+
+    def _fill(self, source: _Side, destination: _Side, number: int) -> None:
+        for seed, buffer in enumerate(source.buffers, number):
+            source.end.fill(buffer, seed, source.pieces)
+        for buffer in destination.buffers:
+            destination.end.guard(buffer)
+        if self.memory == "prefetched":
+            for side in (source, destination):
+                for span in side.spans:
+                    side.end.prefetch(span, write=side is destination)
+
+    def _verify(self, side: _Side, number: int) -> None:
+        for seed, buffer in enumerate(side.buffers, number):
+            side.verdicts.append(side.end.verify(buffer, seed, side.pieces))
+            side.pages += pages_spanned(buffer.address, buffer.length, side.end.page_size())
+
+    def _check_paging(self, result: Result, side: _Side) -> dict[str, Any]:
+        paging, pages = side.end.paging(), side.pages
+        if self._huge and paging.shared:  # the legacy counters count a huge page once
+            pages //= side.end.page_size(huge=True) // side.end.page_size()
+        if self.memory == "prefetched":
+            check_counted(result, f"Every {side.name} page was prefetched", paging, paging.prefetched, pages)
+            check_no_faults(result, f"No prefetched {side.name} page faults", paging)
+        elif self.memory != "pinned":
+            check_counted(result, f"Every touched {side.name} page faults", paging, paging.faulted, pages)
+        return {
+            "side": side.name,
+            "address": f"{side.buffers[0].address:#x}",
+            "touched": pages,
+            "faulted": paging.faulted,
+            "prefetched": paging.prefetched,
+        }
+
+
+def _report(result: Result, rows: list[dict[str, Any]], times: list[float], shape: Shape) -> None:
+    counts = ["touched", "faulted", "prefetched"]
+    result.add_table("counters", pd.DataFrame(rows).astype(dict.fromkeys(counts, "Int64")), show=True)
+    result.samples = {"size": shape.size // shape.pieces, "latency_us": [each * 1e6 for each in times]}
+    result.metrics["total_latency_us"] = sum(times) * 1e6
+    result.charts.append(Bars("counters", x="side", y=counts, title="Pages by side", labels={"y": "Pages"}))
