@@ -1,0 +1,48 @@
+"""The outcomes arranged for the eye: a grid for each matrix, and a strip for every other scenario."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from rdmalab.runs.check.report import Outcome, Report
+
+MARKS = {"passed": "✓", "failed": "✗", "unsupported": "·"}
+
+
+@dataclass
+class Grid:
+    """`cells[row][column]` has a slot for each of `slots`: a case, or None where there is none."""
+
+    title: str
+    columns: list[str]
+    slots: list[str] = field(default_factory=list)
+    cells: dict[str, dict[str, list[Outcome | None]]] = field(default_factory=dict)
+
+
+def grids(report: Report) -> list[Grid]:
+    matrices: dict[str, list[Outcome]] = {}
+    others = Grid("scenarios", columns=[""])
+    for case in report.cases:
+        title = case.scenario + (" --long" if case.long else "")
+        if {"placement", "op"} <= case.parameters.keys():
+            matrices.setdefault(title, []).append(case)
+        else:
+            others.cells.setdefault(title, {"": []})[""].append(case)
+    return [
+        *(_matrix(title, cases) for title, cases in matrices.items()),
+        *([others] if others.cells else []),
+    ]
+
+
+def _matrix(title: str, cases: list[Outcome]) -> Grid:
+    columns, slots = (
+        list(dict.fromkeys(case.parameters[name] for case in cases)) for name in ("op", "placement")
+    )
+    grid = Grid(title, columns, slots)
+    for case in cases:
+        label = " ".join(
+            str(value) for name, value in case.parameters.items() if name not in ("op", "placement")
+        )
+        row = grid.cells.setdefault(label, {column: [None] * len(slots) for column in columns})
+        row[case.parameters["op"]][slots.index(case.parameters["placement"])] = case
+    return grid

@@ -1,0 +1,141 @@
+"""Feeds cases to a worker process, and replaces the worker when one of them kills or hangs it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any
+
+from rdmalab.devices import Device
+from rdmalab.errors import Unavailable
+from rdmalab.progress import track
+from rdmalab.results.provenance import host_provenance
+from rdmalab.runs.check.report import Outcome, Report
+from rdmalab.runs.check.selection import Case
+from rdmalab.verbs.features import FEATURES
+from rdmalab.verbs.waiting import readable
+
+DEFAULT_TIMEOUT = 60.0
+LONG_FACTOR = 30
+# Importing pandas takes half a minute in an emulated guest.
+_START_TIMEOUT = 300.0
+_EXIT_TIMEOUT = 5.0
+_DETAILS_KEPT = 16 << 10
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._pipe, theirs = Pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `stop`)
+        self._read_to = 0
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                # Ctrl-C goes to us alone, and stopping the worker stops what it started.
+                start_new_session=True,
+            )
+        self._ready = False
+        self.lost = False
+
+    def run(self, case: Case, nic: Device, timeout: float) -> dict[str, Any]:
+        if not self._ready:
+            greeting = self._answer(_START_TIMEOUT)
+            if self.lost:
+                raise Unavailable(f"The check's worker process did not start:\n{greeting['details']}")
+            self._ready = True
+        start = time.perf_counter()
+        with suppress(BrokenPipeError):  # it died between cases; reading the answer finds that out
+            self._pipe.send((case.scenario, nic))
+        verdict = self._answer(timeout)
+        output = self._new_output()
+        if verdict["status"] == "failed":
+            verdict["details"] = verdict.get("details", "") + output
+        return {**verdict, "seconds": time.perf_counter() - start}
+
+    def _answer(self, timeout: float) -> Any:
+        if readable(self._pipe.fileno(), timeout):
+            with suppress(EOFError, ConnectionError):
+                return self._pipe.recv()
+            reason = f"the process {self._fate()}"
+        else:
+            reason = f"hung: no result within {timeout:g} s"
+            self._process.send_signal(signal.SIGUSR1)  # it writes its stack
+            time.sleep(0.2)
+        self.lost = True
+        return {"status": "failed", "reason": reason, "details": self._new_output()}
+
+    def _fate(self) -> str:
+        try:
+            status = self._process.wait(_EXIT_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            return "stopped answering"
+        if status == -signal.SIGKILL:
+            return "was killed (SIGKILL), perhaps for lack of memory"
+        return f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+
+    def _new_output(self) -> str:
+        end = os.fstat(self._output.fileno()).st_size
+        start, self._read_to = max(self._read_to, end - _DETAILS_KEPT), end
+        return os.pread(self._output.fileno(), end - start, start).decode(errors="replace")
+
+    def stop(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        # A process stuck inside a driver cannot even be killed; the check goes on without it.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_TIMEOUT)
+        self._pipe.close()
+        self._output.close()
+
+
+def _capabilities(nic: Device) -> dict[str, bool]:
+    """What both ends have."""
+    with nic.ends() as ends:
+        return {name: all(end.supports(name) for end in ends) for name in FEATURES}
+
+
+def run_cases(nic: Device, cases: list[Case], *, timeout: float = DEFAULT_TIMEOUT) -> Report:
+    """Run each case for at most `timeout` seconds. An interrupt ends the run and keeps its outcomes."""
+    start = time.perf_counter()
+    report = Report({**nic.provenance(), **host_provenance()}, _capabilities(nic), planned=len(cases))
+    worker = None
+    try:
+        for case in track(cases, lambda case: _progress_text(report, case)):
+            worker = worker or _Worker()
+            verdict = worker.run(case, nic, timeout * (LONG_FACTOR if case.long else 1))
+            scenario = case.scenario
+            report.cases.append(
+                Outcome(
+                    case.name,
+                    scenario=scenario.name,
+                    parameters=scenario.parameters,
+                    long=case.long,
+                    **verdict,
+                )
+            )
+            if worker.lost:
+                worker.stop()
+                worker = None
+    except KeyboardInterrupt:
+        pass
+    finally:
+        if worker:
+            worker.stop()
+    report.seconds = time.perf_counter() - start
+    return report
+
+
+def _progress_text(report: Report, case: Case) -> str:
+    failed = len(report.having("failed"))
+    return f"{len(report.cases)}/{report.planned}{f', {failed} failed' if failed else ''}, {case.name}"
