@@ -34,7 +34,7 @@ def parse_size(size: int | str) -> int:
 def _bytes_in(term: str, whole: object) -> Fraction:
     if re.fullmatch(r"0x[0-9a-f]{1,16}", term):
         return Fraction(int(term, 16))
-    match = _QUANTITY.fullmatch(term)
+    match = _QUANTITY.fullmatch(" ".join(term.split()))
     if match and match[3] in _BYTES_PER_UNIT:
         return Fraction(match[1] + (match[2] or "")) * _BYTES_PER_UNIT[match[3]]
     if match and match[3] in ("kb", "mb", "gb", "tb"):
@@ -59,7 +59,7 @@ def parse_duration(duration: float | str) -> float:
     """Seconds in `0.5`, `"2s"`, `"10 ms"`, `"220us"` or `"4.096µs"`."""
     if isinstance(duration, Real) and not isinstance(duration, bool) and 0 <= duration < math.inf:
         return float(duration)
-    match = _QUANTITY.fullmatch(str(duration).strip().lower())
+    match = _QUANTITY.fullmatch(" ".join(str(duration).lower().split()))
     unit = re.sub("^[uμ]", "µ", match[3] or "s") if match else ""
     if not match or unit not in _UNITS_PER_SECOND:
         raise BadInput(f"{duration!r} is not a duration. Write it like 2s, 10ms or 220us.")

@@ -18,6 +18,8 @@ _LABEL_POINTS = 9
 
 def timeline(panel: Panel[Timeline]) -> None:
     chart = panel.chart
+    for column in filter(None, [chart.event, chart.end]):
+        column_of(panel.all_rows, column)
     named = [*chart.lanes, *distinct(panel.all_rows, chart.lane, MOST_LANES)]
     named += distinct(panel.all_rows, chart.to, MOST_LANES) if chart.to else []
     lanes = list(dict.fromkeys(lane for lane in named if not pd.isna(lane) and lane != ""))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rdmalab.cli import outputs
 from rdmalab.results import compare, load
+from rdmalab.results.comparison import stacked
 from rdmalab.results.display import text_table
 from rdmalab.results.files import csv_text
 
@@ -29,11 +30,17 @@ def main(args: argparse.Namespace) -> int:
     paths = ["/dev/stdin" if name == "-" else name for name in args.files]
     results = [load(path) for path in paths]
     result = results[0] if len(results) == 1 else compare(*results, names=_names(args.files))
-    table = args.table or results[0].main_table
+    if args.table:
+        table = result.table(args.table)
+    elif len(results) == 1:
+        table = result.table(result.main_table)
+    else:
+        mains = (each.table(each.main_table) for each in results)
+        table = stacked(dict(zip(result.parameters["results"], mains, strict=True)))
     if args.csv:
-        sys.stdout.write(csv_text(result.table(table)))
+        sys.stdout.write(csv_text(table))
     elif args.table:
-        print(text_table(result.table(table), most_rows=None))
+        print(text_table(table, most_rows=None))
     elif args.plot is None:
         for name in dict.fromkeys(name for each in results for name in each.shown_tables):
             result.shown_tables += [] if name in result.shown_tables else [name]

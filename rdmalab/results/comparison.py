@@ -31,6 +31,7 @@ def compare(*results: Result | str | PathLike[str], names: Sequence[str] | None 
     comparison = Result(
         scenario="comparison",
         title=f"Comparison of {', '.join(names)}",
+        parameters={"results": list(names)},
         provenance={"device": "; ".join(dict.fromkeys(result.device for result in loaded))},
         charts=_overlays(named),
     )
@@ -40,7 +41,7 @@ def compare(*results: Result | str | PathLike[str], names: Sequence[str] | None 
         comparison.add_table("metrics", metrics, show=True)
     for table in dict.fromkeys(table for result in loaded for table in result.tables):
         parts = {name: result.tables[table] for name, result in named.items() if table in result.tables}
-        comparison.tables.setdefault(table, _stacked(parts))
+        comparison.tables.setdefault(table, stacked(parts))
     for name, result in named.items():
         comparison.check_list += [each._replace(check=f"{name}: {each.check}") for each in result.check_list]
     for note in dict.fromkeys(note for result in loaded for note in result.notes):
@@ -78,9 +79,10 @@ def _differences(named: dict[str, Result]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["in", "what", *columns])
 
 
-def _stacked(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    stacked = pd.concat([part.assign(result=name) for name, part in parts.items()], ignore_index=True)
-    return stacked[["result", *stacked.columns.drop("result")]]
+def stacked(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """The tables one below the other, with a first column that names each one's result."""
+    rows = pd.concat([part.assign(result=name) for name, part in parts.items()], ignore_index=True)
+    return rows[["result", *rows.columns.drop("result")]]
 
 
 def _overlays(named: dict[str, Result]) -> list[Chart]:

@@ -28,6 +28,8 @@ def load(path: str | PathLike[str]) -> Result:
 
 def loads(text: str, name: str) -> Result:
     """The same for text in hand. Errors call it `name`."""
+    if not text or text.isspace():
+        raise BadInput(f"{name} is empty. Whatever wrote it may have failed first.")
     if "\0" in text[:200]:
         raise BadInput(f"{name} is not UTF-8 text. If it is UTF-16, as PowerShell writes, save it as UTF-8.")
     if f'"{storage.FORMAT}"' in text or re.match(r'\s*\{\s*"format"', text):

@@ -145,9 +145,11 @@ class Sweep:
             status, reason = "failed", f"{type(error).__name__}: {error}"
         else:
             status, reason = "passed" if result.ok else "failed", "; ".join(result.failures)
-            metrics = _metrics(result, taken=case.place)
-            result.charts.clear()
-            case.results.append((repeat, result))
+            # The time of a transfer that went wrong is not a measurement.
+            if result.ok:
+                metrics = _metrics(result, taken=case.place)
+                result.charts.clear()
+                case.results.append((repeat, result))
         case.failures += [reason] if status == "failed" else []
         case.rows.append({"repeat": repeat, "order": order, "status": status, "reason": reason, **metrics})
 
@@ -167,7 +169,7 @@ class Sweep:
         if any(run.provenance.get("modelled") for _, _, run in measured):
             result.provenance["modelled"] = True
         result.add_table("summary", [row for case in cases for row in _summary(case, metrics)], show=True)
-        result.add_table("runs", [{**case.place, **row, **case.place} for case in cases for row in case.rows])
+        result.add_table("runs", [case.place | row | case.place for case in cases for row in case.rows])
         for table in ("samples", "counters"):
             parts = [
                 run.tables[table].assign(

@@ -88,6 +88,11 @@ class Scenario:
         if "_fields" not in vars(cls):
             if "__dataclass_fields__" not in vars(cls) and inspect.get_annotations(cls):
                 raise BadInput(f"Put @dataclass(frozen=True) above the class {cls.__name__}.")
+            for declared in dataclasses.fields(cls):
+                if declared.name == "name" or hasattr(Scenario, declared.name):
+                    raise BadInput(
+                        f"Rename the field {declared.name}: every scenario has a member of that name."
+                    )
             cls._fields = describe(cls)
         return cls._fields
 

@@ -1,6 +1,7 @@
 """A scenario's fields, read from its annotations: how each is checked, parsed and written."""
 
 import dataclasses
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ Size = Annotated[int, "size"]
 
 Seconds = Annotated[float, "duration"]
 """A duration, which users may write as `"10ms"`."""
+
+MOST_VALUES = 4096
 
 _KINDS = {Size: "size", Seconds: "duration", bool: "flag", int: "integer", float: "number", str: "text"}
 _TRUTH = {
@@ -55,7 +58,11 @@ class Field:
                 return self._within_bounds(self._convert(value))
             if isinstance(value, str):
                 value = [part for part in value.split(",") if part.strip()]
-            values = tuple(value) if isinstance(value, Iterable) else (value,)
+            values = tuple(
+                itertools.islice(value if isinstance(value, Iterable) else [value], MOST_VALUES + 1)
+            )
+            if len(values) > MOST_VALUES:
+                raise BadInput(f"Give at most {MOST_VALUES:,} values.")
             if not values and self.default != ():
                 raise BadInput("Give at least one value.")
             return tuple(self._within_bounds(self._convert(each)) for each in values)

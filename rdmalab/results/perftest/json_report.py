@@ -36,20 +36,23 @@ _LAST_SIZE_ONLY = "perftest's JSON holds one size: after -a, only the last."
 
 def read_json(text: str) -> list[Run]:
     """The runs that have results."""
-    runs, run = [], Run()
+    objects: dict[str, list[dict[str, str]]] = {"test_info": [], "results": []}
     for section in _SECTION.finditer(text):
         if not section[3]:
             raise BadInput(f"its {section[1]} object does not end as perftest ends it. Copy the whole file.")
-        pairs = {key: value.strip('"') for key, value in _PAIR.findall(section[2])}
-        if section[1] == "test_info":
-            run.name_test(pairs.pop("test", ""))
-            for key, value in pairs.items():
-                run.set(key, value)
-        else:
-            run.add_row(_row({key.lower(): value for key, value in pairs.items()}))
-            run.notes.append(_LAST_SIZE_ONLY)
-            runs.append(run)
-            run = Run()
+        objects[section[1]].append({key: value.strip('"') for key, value in _PAIR.findall(section[2])})
+    infos, results = objects["test_info"], objects["results"]
+    if infos and len(infos) != len(results):
+        raise BadInput(
+            f"it describes {len(infos)} tests and has results for {len(results)}. One may have failed."
+        )
+    runs = [Run(notes=[_LAST_SIZE_ONLY]) for _ in results]
+    for run, figures in zip(runs, results, strict=True):
+        run.add_row(_row({key.lower(): value for key, value in figures.items()}))
+    for run, info in zip(runs, infos, strict=False):
+        run.name_test(info.pop("test", ""))
+        for key, value in info.items():
+            run.set(key, value)
     return runs
 
 

@@ -1,0 +1,107 @@
+from dataclasses import dataclass
+
+import pytest
+
+import rdmalab
+from rdmalab.charts import Bars, Lines
+from rdmalab.errors import BadInput
+from rdmalab.scenarios import Scenario
+from tests.toys import Handle, ToyCopy
+
+
+def counting(interrupt_at=None):
+    calls = []
+
+    @dataclass(frozen=True)
+    class Counting(Scenario):
+        depth: int = 1
+
+        def measure(self, nic, result):
+            if len(calls) == interrupt_at:
+                raise KeyboardInterrupt
+            calls.append(self.depth)
+            result.samples = {"latency_us": [calls.count(self.depth)] * 3}
+
+    return Counting, calls
+
+
+def test_every_combination_is_summarised_and_keeps_its_samples():
+    result = rdmalab.sweep(ToyCopy(), op=["send", "read"], size=["4KiB", "4MiB"]).run(Handle(), repeats=2)
+    summary = result.table("summary").query("metric == 'latency_us'")
+    assert summary[["op", "size", "median"]].values.tolist() == [
+        ["send", 4096, 4],
+        ["send", 4 << 20, 4096],
+        ["read", 4096, 5],
+        ["read", 4 << 20, 4097],
+    ]
+    assert len(result.samples) == 4 * 2 * 2 and result.ok
+    chart = result.charts[0]
+    assert (type(chart), chart.x, chart.hue, chart.y) == (Lines, "size", "op", "latency_us")
+    assert list(result.plot().axes[0].lines[1].get_ydata()) == [5, 4097]
+
+
+def test_repeats_are_interleaved_in_changing_order_and_give_an_interval():
+    scenario, calls = counting()
+    result = rdmalab.sweep(scenario, depth=[1, 2, 3]).run(Handle())
+    rounds = [tuple(calls[at : at + 3]) for at in range(0, 18, 3)]
+    assert all(sorted(each) == [1, 2, 3] for each in rounds) and len(set(rounds)) > 1
+    assert result.table("summary").iloc[0].tolist() == [1, "latency_us", 6, 3.5, 1, 6]
+
+
+def test_an_interrupted_sweep_keeps_what_it_measured():
+    scenario, _ = counting(interrupt_at=4)
+    result = rdmalab.sweep(scenario, depth=[1, 2, 3]).run(Handle())
+    assert len(result.table("runs")) == 4 and len(result.samples) == 12
+    assert result.notes == ["Interrupted after 4 of 18 runs; these are kept."]
+    assert len(result.plot().axes[0].lines[0].get_xdata()) == 3
+
+
+def test_a_sweep_interrupted_at_once_still_shows_and_saves(tmp_path):
+    result = rdmalab.sweep(counting(interrupt_at=0)[0], depth=[1]).run(Handle())
+    result.save(tmp_path / "s.json")
+    assert "Interrupted after 0 of 6" in str(rdmalab.load(tmp_path / "s.json"))
+
+
+def test_one_combinations_trouble_does_not_stop_the_rest():
+    result = rdmalab.sweep(ToyCopy, ending=["pass", "fail", "unsupported"], repeats=2).run(Handle())
+    assert list(result.checks.verdict) == ["passed", "failed", "unsupported"]
+    assert list(result.table("runs").status) == ["passed", "passed", "failed", "failed", "unsupported"]
+    assert isinstance(result.charts[0], Bars)
+
+
+def test_a_run_that_failed_its_checks_is_listed_but_gives_no_figure():
+    result = rdmalab.sweep(ToyCopy, ending=["pass", "fail"], repeats=1).run(Handle())
+    assert set(result.table("summary").ending) == {"pass"}
+
+
+def test_a_bug_before_any_measurement_keeps_its_traceback():
+    with pytest.raises(ZeroDivisionError):
+        rdmalab.sweep(ToyCopy(ending="bug"), size=[1, 2]).run(Handle())
+
+
+def test_combinations_that_the_scenario_refuses_are_left_out_with_a_note():
+    result = rdmalab.sweep(ToyCopy, size=[1, 8], chunks=[1, 2]).run(Handle(), repeats=1)
+    assert len(result.table("runs")) == 3
+    assert "more chunks than bytes" in result.notes[0]
+
+
+def test_fields_of_every_kind_can_be_swept_at_once():
+    axes = {"op": ["send", "read"], "inline": [True, False], "pause": [None, "1ms"], "sizes": [[1], [1, 2]]}
+    result = rdmalab.sweep(ToyCopy, **axes).run(Handle(), repeats=1)
+    assert len(result.table("runs")) == 16 and len(result.plot().axes) == 4
+
+
+@pytest.mark.parametrize(
+    ("axes", "message"),
+    [
+        ({"sise": [1]}, "Did you mean size"),
+        ({"size": ["4KiB", "big"]}, "'big' is not a size"),
+        ({"size": []}, "give from 1"),
+        ({"size": range(1, 10**12)}, "give from 1"),
+        ({"size": range(1, 10**4), "chunks": range(1, 17)}, "the most is 100,000"),
+        ({"repeats": 0}, "repeats: 0 is too small"),
+    ],
+)
+def test_bad_axes_are_refused_before_anything_runs(axes, message):
+    with pytest.raises(BadInput, match=message):
+        rdmalab.sweep(ToyCopy(ending="bug"), **axes).run(Handle())

@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+import pytest
+
+import rdmalab
+from rdmalab import cli
+
+
+def test_every_public_name_exists():
+    assert all(callable(getattr(rdmalab, name)) or name.islower() for name in rdmalab.__all__)
+    assert {"open", "panel", "sweep", "load", "compare", "monitor"} <= set(dir(rdmalab))
+
+
+def test_the_package_and_the_command_frame_import_nothing_heavy():
+    code = "import sys, rdmalab.cli; print({'pandas', 'numpy', 'pyverbs', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_off_linux_it_says_what_to_use(platform, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "platform", platform)
+    with pytest.raises(rdmalab.RdmaLabError, match=r"needs Linux.*WSL 2"):
+        rdmalab.open()
+    assert cli.main(["run"]) == 3
+    assert "needs Linux" in capsys.readouterr().err

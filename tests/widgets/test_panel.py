@@ -1,0 +1,85 @@
+import pytest
+
+import rdmalab
+from rdmalab.errors import BadInput
+from tests import toys
+from tests.toys import Handle, ToyCopy
+
+
+def shown(panel):
+    """All the text on the panel."""
+    leaves = [leaf for child in panel.children for leaf in getattr(child, "children", [child])]
+    return " ".join(leaf.value for leaf in leaves if isinstance(getattr(leaf, "value", None), str))
+
+
+def test_each_field_gets_a_control_that_suits_it():
+    panel = rdmalab.panel(ToyCopy(size="6MiB"), Handle())
+    kinds = [type(control).__name__ for control in panel.controls.values()]
+    assert kinds == ["Dropdown", "Text", "IntSlider", "Checkbox", "Text", "Text", "Dropdown"]
+    assert panel.scenario == ToyCopy(size="6MiB")
+    assert list(rdmalab.panel(ToyCopy, fields=["size"]).controls) == ["size"]
+    with pytest.raises(BadInput, match="not a scenario"):
+        rdmalab.panel("ToyCopy")
+
+
+def test_it_runs_only_on_the_button_and_gives_the_code_for_its_settings():
+    nic = Handle()
+    panel = rdmalab.panel(ToyCopy, nic)
+    panel.controls["op"].value, panel.controls["size"].value = "read", "8k"
+    assert panel.wait() is None
+    assert panel.code == 'result = ToyCopy(op="read", size="8KiB").run(nic)'
+    assert "size=&quot;8KiB&quot;" in shown(panel)
+    panel.run_button.click()
+    assert panel.wait().metrics == {"latency_us": 9}
+    assert "<img" in shown(panel) and "Done" in shown(panel)
+
+
+def test_stop_ends_a_run_and_the_panel_runs_again():
+    panel = rdmalab.panel(ToyCopy(ending="wait"), Handle())
+    toys.waiting.clear()
+    panel.run_button.click()
+    assert toys.waiting.wait(60)
+    assert panel.run_button.disabled and "copying" in shown(panel)
+    panel.stop_button.click()
+    assert panel.wait() is None and "Stopped" in shown(panel)
+    panel.controls["ending"].value = "pass"
+    panel.run_button.click()
+    assert panel.wait().ok
+
+
+def test_a_second_panel_waits_its_turn_and_can_be_stopped_meanwhile():
+    first, second = rdmalab.panel(ToyCopy(ending="wait"), Handle()), rdmalab.panel(ToyCopy, Handle())
+    toys.waiting.clear()
+    first.run()
+    try:
+        assert toys.waiting.wait(60)
+        second.run()
+        second.stop()
+        assert second.wait() is None
+    finally:
+        first.stop()
+        first.wait()
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message", "traceback"),
+    [
+        ("size", "<big>", "size: &#x27;&lt;big&gt;&#x27; is not a size", False),
+        ("ending", "unsupported", "toy0 has no &lt;ODP&gt;", False),
+        ("ending", "bug", "ZeroDivisionError:</b> a bug", True),
+    ],
+)
+def test_an_error_shows_in_place(field, value, message, traceback):
+    panel = rdmalab.panel(ToyCopy, Handle())
+    panel.controls[field].value = value
+    panel.run_button.click()
+    assert panel.wait() is None
+    assert message in shown(panel) and ("Traceback" in shown(panel)) == traceback
+    assert not panel.run_button.disabled
+
+
+def test_every_built_in_scenario_has_a_panel_that_starts_at_its_defaults():
+    for scenario in rdmalab.scenarios.registry.scenarios().values():
+        panel = rdmalab.panel(scenario)
+        assert panel.scenario == scenario()
+        assert f"rdmalab run {scenario.name}" in shown(panel)
