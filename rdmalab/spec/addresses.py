@@ -15,6 +15,7 @@ __all__ = [
     "GRH_SIZE",
     "Address",
     "AddressFlag",
+    "grh_addresses",
     "needs_grh",
     "pack",
     "path_lid",
@@ -25,6 +26,7 @@ __all__ = [
 GRH_SIZE = 40
 LINK_LOCAL = bytes.fromhex("fe80 0000 0000 0000")
 SITE_LOCAL = bytes.fromhex("fec0 0000 0000")
+_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _HOST_ORDER_LID = struct.Struct("=H")
 
 
@@ -113,6 +115,18 @@ def needs_grh(local: IPv6Address, remote: IPv6Address, *, roce: bool = False, fo
             f"reaching {remote} needs a GRH, but its interface id is 0; pack it with force_global"
         )
     return needed
+
+
+def grh_addresses(grh: bytes, *, ipv4: bool = False) -> tuple[IPv6Address, IPv6Address]:
+    """The source and destination GIDs in the 40 bytes in front of a received datagram.
+
+    RoCE v2 over `ipv4` puts its IP header in the last 20, and leaves the first 20 undefined.
+    """
+    if len(grh) != GRH_SIZE:
+        raise ValueError(f"a GRH has {GRH_SIZE} bytes, not {len(grh)}")
+    if ipv4:
+        return IPv6Address(_IPV4_MAPPED + grh[32:36]), IPv6Address(_IPV4_MAPPED + grh[36:])
+    return IPv6Address(grh[8:24]), IPv6Address(grh[24:])
 
 
 def usable_path_bits(wanted: Iterable[int], lmc: int) -> list[int]:

@@ -86,6 +86,13 @@ def test_a_grh_needs_an_interface_id():
         addresses.needs_grh(IPv6Address("fe80::1"), IPv6Address("fec0:0:0:7200::"))
 
 
+def test_a_grh_holds_gids_or_an_ipv4_header():
+    source, destination = IPv6Address("fe80::1"), IPv6Address("fe80::2")
+    assert addresses.grh_addresses(bytes(8) + source.packed + destination.packed) == (source, destination)
+    found = addresses.grh_addresses(bytes(32) + bytes([192, 0, 2, 1, 192, 0, 2, 2]), ipv4=True)
+    assert [str(gid.ipv4_mapped) for gid in found] == ["192.0.2.1", "192.0.2.2"]
+
+
 def test_path_bits_must_lie_within_the_lmc():
     assert addresses.usable_path_bits([4, 3, 0, 9], lmc=2) == [3, 0]
     assert addresses.path_lid(0x10, 2, 3) == 0x13
