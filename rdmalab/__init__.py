@@ -24,6 +24,9 @@ _EXPORTS = {
     "panel": "rdmalab.widgets",
     "sweep": "rdmalab.runs.sweep",
     "open": "rdmalab.devices",
+    "Engine": "rdmalab.devices.engines",
+    "run_on_engines": "rdmalab.devices.cluster",
+    "second_process": "rdmalab.devices.cluster",
 }
 
 __all__ = sorted(_EXPORTS)

@@ -1,0 +1,182 @@
+"""A remote end on an ipyparallel engine: in another process, or on another machine.
+
+ipyparallel carries the calls, and with them the LID, GID, QP number, PSN, rkey and address that the
+ends exchange. The data itself only ever travels over RDMA.
+"""
+
+from __future__ import annotations
+
+import functools
+import secrets
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, cast
+
+from rdmalab.devices import device as devices
+from rdmalab.devices.end import End
+from rdmalab.errors import BadInput, DeadlineExceeded, RdmaLabError
+from rdmalab.progress import checkpoint
+from rdmalab.verbs import Port
+
+__all__ = ["Engine", "PeerLost"]
+
+_POLL_SECONDS = 0.05
+_FAREWELL_SECONDS = 1.0
+# The ends that this process holds for others, if it is an engine.
+_held: dict[str, End] = {}
+
+
+class PeerLost(RdmaLabError):
+    """The engine died, or cannot run rdmalab."""
+
+
+class Engine:
+    """An ipyparallel engine as the place for responders: `nic.with_peer(Engine(client[0]))`.
+
+    `device`, `link_layer` and `gid` choose its port, as in `rdmalab.open`. An engine that leaves a call
+    unanswered for `deadline` seconds, beyond what the call itself may wait, is given up.
+    """
+
+    def __init__(
+        self,
+        view: Any,
+        device: str | None = None,
+        *,
+        link_layer: str | None = None,
+        gid: int | str | None = None,
+        deadline: float = 60.0,
+    ) -> None:
+        if not isinstance(getattr(view, "targets", None), int):
+            raise BadInput(f"Engine takes a view of one ipyparallel engine, such as client[0], not {view!r}.")
+        if not deadline > 0:
+            raise BadInput(f"The deadline is a number of seconds above 0, not {deadline}.")
+        self._view, self.deadline = view, deadline
+        self._unanswered: Any = None
+        self._port, self._provenance = self._ask(_describe, device, link_layer, gid)
+
+    def __repr__(self) -> str:
+        return f"<Engine {self._view.targets}: {self._port} on {self._provenance['host']}>"
+
+    def provenance(self) -> dict[str, Any]:
+        return dict(self._provenance)
+
+    @contextmanager
+    def end(self) -> Iterator[End]:
+        name = secrets.token_hex(8)
+        try:
+            self._ask(_open, name, self._port)
+            yield cast(End, _Proxy(self, name, self._port))
+        except BaseException:
+            # The engine may be busy or dead. It closes the end when it gets to this, if ever.
+            with suppress(RdmaLabError):
+                self._answer(self._send(_close, name), _FAREWELL_SECONDS)
+            raise
+        self._ask(_close, name)
+
+    def _ask(self, function: Callable[..., Any], *args: Any, patience: float = 0.0) -> Any:
+        return self._answer(self._send(function, *args), self.deadline + patience)
+
+    def _send(self, function: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return self._view.apply_async(_reporting, function, *args)
+        except Exception as error:
+            raise self._lost(error) from error
+
+    def _answer(self, pending: Any, seconds: float) -> Any:
+        deadline = time.monotonic() + seconds
+        while not pending.wait(_POLL_SECONDS):
+            checkpoint()
+            if time.monotonic() > deadline:
+                raise DeadlineExceeded(
+                    f"Engine {self._view.targets} did not answer within {seconds:g} s. It has died, is busy "
+                    "with other work, or needs a longer deadline."
+                )
+        try:
+            failure, value = pending.get()
+        except Exception as error:
+            raise self._lost(error) from error
+        finally:
+            self._forget(pending)
+        if failure is not None:
+            failure.add_note(f"This happened on engine {self._view.targets}.")
+            raise failure
+        return value
+
+    def _forget(self, pending: Any) -> None:
+        """A client keeps every result for ever unless told otherwise."""
+        client = self._view.client
+        for msg_id in pending.msg_ids:
+            for cache in (client.results, client.metadata, self._view.results):
+                cache.pop(msg_id, None)
+
+    def _lost(self, error: Exception) -> PeerLost:
+        cause = f"{error.ename}: {error.evalue}" if hasattr(error, "ename") else error  # type: ignore[attr-defined]
+        return PeerLost(
+            f"Engine {self._view.targets} cannot serve as the peer ({cause}). It must be running, with the "
+            "same release of rdmalab."
+        )
+
+
+class _Proxy:
+    """Stands for an `End` on the engine."""
+
+    def __init__(self, engine: Engine, name: str, port: Port) -> None:
+        self._engine, self._name, self.port = engine, name, port
+
+    def __repr__(self) -> str:
+        return f"<End on {self._engine!r}>"
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method in ("context", "pd", "raw"):
+            raise BadInput(f"The remote end's `{method}` lives on its engine. Reach it with `remote.call`.")
+        if method.startswith("_") or not callable(getattr(End, method, None)):
+            raise AttributeError(f"an end has no method {method!r}")
+        return functools.partial(self._forward, method)
+
+    def _forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self._engine._ask(
+            _invoke, self._name, method, kwargs, *args, patience=kwargs.get("timeout", 0)
+        )
+
+    @contextmanager
+    def meanwhile(self, function: Callable[..., Any], *args: Any) -> Iterator[None]:
+        """Run `function(end, *args)` on the engine while the block runs here."""
+        pending = self._engine._send(_invoke, self._name, "call", {}, function, *args)
+        try:
+            yield
+        except RdmaLabError:
+            # If the other side has failed, its error is the cause of this one.
+            if pending.ready():
+                self._engine._answer(pending, 0)
+            raise
+        self._engine._answer(pending, self._engine.deadline)
+
+
+def _reporting(function: Callable[..., Any], *args: Any) -> tuple[Exception | None, Any]:
+    """Return our own errors instead of raising them: ipyparallel would reduce them to text."""
+    try:
+        return None, function(*args)
+    except RdmaLabError as failure:
+        return failure, None
+
+
+def _describe(name: str | None, link_layer: str | None, gid: int | str | None) -> tuple[Port, dict[str, Any]]:
+    nic = devices.open(name, link_layer=link_layer, gid=gid)
+    return nic.port, {**nic.provenance(), "host": socket.gethostname()}
+
+
+def _open(name: str, port: Port) -> None:
+    _held[name] = End(port)
+
+
+def _invoke(name: str, method: str, kwargs: dict[str, Any], *args: Any) -> Any:
+    if name not in _held:
+        raise BadInput("This remote end is closed. Use it inside its `with` block.")
+    return getattr(_held[name], method)(*args, **kwargs)
+
+
+def _close(name: str) -> None:
+    if name in _held:
+        _held.pop(name).close()

@@ -1,0 +1,127 @@
+"""Runs perftest's server on the remote end and its client here."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+import pandas as pd
+import psutil
+
+from rdmalab.devices import Device, End
+from rdmalab.errors import DeadlineExceeded, RdmaLabError, Unavailable
+from rdmalab.results import Result, perftest
+from rdmalab.scenarios._benchmark import Benchmark
+from rdmalab.verbs.prepared import ATOMICS
+from rdmalab.verbs.waiting import uninterrupted, until
+
+_START_SECONDS = 30
+_ATOMIC_NAMES = {"fetch-add": "FETCH_AND_ADD", "compare-swap": "CMP_AND_SWAP"}
+
+
+class _Program:
+    def __init__(self, command: list[str], output: IO[str]) -> None:
+        self.command, self._output = command, output
+        # A session of its own, so that Ctrl-C reaches it only through us.
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C"},
+            start_new_session=True,
+        )
+
+    def ended(self) -> bool:
+        return self.process.poll() is not None
+
+    def listens(self) -> bool:
+        return any(
+            each.status == psutil.CONN_LISTEN for each in psutil.Process(self.process.pid).net_connections()
+        )
+
+    def text(self) -> str:
+        self._output.seek(0)
+        return self._output.read()
+
+    def failure(self) -> RdmaLabError:
+        lines = [line.strip() for line in self.text().splitlines() if line.strip(" -")]
+        return RdmaLabError(
+            f"`{shlex.join(self.command)}` ended with status {self.process.returncode}: "
+            + " / ".join(lines[-3:])
+        )
+
+
+@contextmanager
+def _running(command: list[str]) -> Iterator[_Program]:
+    if shutil.which(command[0]) is None:
+        raise Unavailable(
+            f"{command[0]} is not installed on {socket.gethostname()}. Install perftest "
+            "(`sudo apt install perftest`), or use engine=pyverbs."
+        )
+    with ExitStack() as stack:
+        with uninterrupted():
+            program = _Program(command, stack.enter_context(tempfile.TemporaryFile("w+", errors="replace")))
+            stack.callback(program.process.wait)
+            stack.callback(program.process.kill)
+        yield program
+
+
+def _on_port(end: End) -> list[str]:
+    gid = ["-x", str(end.port.gid_index)] if end.port.link_layer == "roce" else []
+    return ["-d", end.port.device, "-i", str(end.port.number), *gid]
+
+
+def _serve(end: End, command: list[str]) -> tuple[str, int]:
+    """Start a server that lives until it has served, or until the end closes. Returns where it listens."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        tcp_port = probe.getsockname()[1]
+    stack = ExitStack()
+    end._find(end.map(1)).before_close.append(stack.close)
+    server = stack.enter_context(_running([*command, *_on_port(end), "-p", str(tcp_port)]))
+    if not until(lambda: server.ended() or server.listens(), _START_SECONDS):
+        raise DeadlineExceeded(f"{command[0]} did not start to listen within {_START_SECONDS} s")
+    if server.ended():
+        raise server.failure()
+    return socket.gethostname(), tcp_port
+
+
+def run(
+    benchmark: Benchmark, nic: Device, test: str, size: int, iterations: int, options: list[str]
+) -> Result:
+    """One run of `ib_<op>_<test>`, read by the reader of perftest files. Its title is the command."""
+    atomic = benchmark.op in ATOMICS
+    command = [f"ib_{'atomic' if atomic else benchmark.op}_{test}", "-F", "-n", str(iterations), *options]
+    command += ["-A", _ATOMIC_NAMES[benchmark.op]] if atomic else ["-s", str(size)]
+    if benchmark.op in ("send", "write"):
+        command += ["-I", str(size * benchmark.inline)]
+    command += ["-e"] * (benchmark.wait == "events") + ["--odp"] * (benchmark.memory == "explicit")
+    # Two polling processes on one core take some milliseconds an operation.
+    timeout = _START_SECONDS + iterations * (0.02 + size / 10e6)
+    with benchmark.ends(nic) as (local, remote):
+        host, tcp_port = remote.call(_serve, command)
+        where = "127.0.0.1" if host == socket.gethostname() else host
+        with _running([*command, *_on_port(local), "-p", str(tcp_port), where]) as client:
+            if not until(client.ended, timeout):
+                raise DeadlineExceeded(f"`{shlex.join(client.command)}` did not end within {timeout:.0f} s")
+            if client.process.returncode:
+                raise client.failure()
+            report = perftest.parse(client.text(), command[0])
+    report.title = shlex.join(client.command)
+    return report
+
+
+def keep(report: Result, result: Result, note: str) -> None:
+    """Add perftest's own line, with the command that gave it, to the result's table `perftest`."""
+    line = report.table("summary").assign(command=report.title)
+    result.add_table("perftest", pd.concat([result.tables.get("perftest"), line], ignore_index=True))
+    if note not in result.notes:
+        result.notes.append(note)

@@ -1,0 +1,150 @@
+"""How much a full send queue moves."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from rdmalab.charts import Bars, Chart, Lines
+from rdmalab.charts.stats import median_interval
+from rdmalab.devices import Device
+from rdmalab.errors import BadInput
+from rdmalab.progress import checkpoint, track
+from rdmalab.results import Result
+from rdmalab.scenarios import Seconds, _perftest, param
+from rdmalab.scenarios._benchmark import Benchmark, Link, check_delivered
+from rdmalab.scenarios._evidence import traffic_chart, watching_ports
+from rdmalab.units import format_size
+from rdmalab.verbs import Integrity, loops
+from rdmalab.verbs.prepared import Op
+
+# A round's receives are all posted beforehand, and every device's queue holds this many.
+_MOST_MESSAGES = 8192
+_PERFTEST_BYTES, _PERFTEST_MOST = 1 << 30, 20_000
+
+
+@dataclass(frozen=True)
+class Bandwidth(Benchmark):
+    """Keep one QP's send queue full, and measure bandwidth and message rate by size.
+
+    A sample is one round of messages, from the first post to the last completion. Warm-up rounds
+    double in length until one lasts long enough.
+    """
+
+    usual_sizes: ClassVar = (64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20)
+
+    op: Op = param("write", "The operation")
+    depth: int = param(64, "Requests in flight", min=1, max=4096)
+    signal_every: int = param(1, "Ask for a completion on every so many requests", min=1, max=4096)
+    batch: int = param(1, "Requests chained into one post, and so one doorbell", min=1, max=4096)
+    rounds: int = param(10, "Samples of each size", min=1, max=100_000)
+    round_time: Seconds = param("10ms", "How long a round should last, up to 8,192 messages", min=0, max=1)
+
+    def validate(self) -> None:
+        super().validate()
+        if self._period > self.depth:
+            raise BadInput(
+                f"signal_every={self.signal_every} and batch={self.batch} need a depth of {self._period} or "
+                "more, or the queue could fill with no completion coming to free it."
+            )
+        if "perftest" in self.engines and self.batch > 1 and self.batch % self.signal_every:
+            raise BadInput("perftest wants batch to be a multiple of signal_every. Use engine=pyverbs.")
+
+    @classmethod
+    def variants(cls) -> list[Self]:
+        quick: dict[str, Any] = {"size": (4096,), "rounds": 2, "round_time": 0.001}
+        return [
+            *(cls(op=op, **quick) for op in ("send", "write", "read")),
+            cls(signal_every=16, batch=8, wait="events", **quick),
+        ]
+
+    @property
+    def _period(self) -> int:
+        return math.lcm(self.signal_every, self.batch)
+
+    def _whole(self, messages: int) -> int:
+        """The nearest count below that ends a batch with a signalled request."""
+        return max(1, messages // self._period) * self._period
+
+    def measure(self, nic: Device, result: Result) -> None:
+        rows: list[dict[str, Any]] = []
+        verdicts: list[Integrity] = []
+        with self.ends(nic) as ends, watching_ports(nic, *ends) as ports:
+            runs = [(size, engine) for size in self.sizes for engine in self.engines]
+            for size, engine in track(runs, lambda run: f"{format_size(run[0])}, {run[1]}"):
+                found = (
+                    self._with_perftest(nic, size, result)
+                    if engine == "perftest"
+                    else self._with_pyverbs(nic, size, verdicts)
+                )
+                rows += [{"size": size, "engine": engine, "round": at, **row} for at, row in enumerate(found)]
+        check_delivered(result, verdicts)
+        result.samples, result.counters = rows, ports.moved
+        measured = result.samples.query("phase == 'measured'").groupby(["size", "engine"], sort=False)
+        summary = measured.agg(
+            rounds=("round", "size"),
+            messages=("messages", "first"),
+            bandwidth_gbps=("bandwidth_gbps", "median"),
+            low_gbps=("bandwidth_gbps", lambda values: median_interval(values)[0]),
+            high_gbps=("bandwidth_gbps", lambda values: median_interval(values)[1]),
+            rate_mops=("rate_mops", "median"),
+        ).reset_index()
+        result.add_table("summary", summary.dropna(axis="columns", how="all"), show=True)
+        ours = summary[summary["engine"] == self.engines[0]]
+        result.metrics |= {name: float(ours[name].max()) for name in ("bandwidth_gbps", "rate_mops")}
+        result.notes.insert(0, "Payload bytes only, in decimal gigabits. Every message reuses one buffer.")
+        result.charts += [
+            self._chart("bandwidth_gbps", f"Bandwidth of {self.op}s"),
+            self._chart("rate_mops", "Message rate"),
+            *traffic_chart(result),
+        ]
+
+    def _with_pyverbs(self, nic: Device, size: int, verdicts: list[Integrity]) -> list[dict[str, Any]]:
+        def row(phase: str, messages: int, ns: int) -> dict[str, Any]:
+            rates = {"bandwidth_gbps": messages * size * 8 / ns, "rate_mops": messages * 1000 / ns}
+            return {"phase": phase, "messages": messages, "time_ms": ns / 1e6, **rates}
+
+        most, rows = self._whole(_MOST_MESSAGES), []
+        with self.ends(nic) as ends:
+            link = Link(self, ends, size, self.depth, most)
+            with loops.stream_timer(
+                link.local, link.lane, self.depth, self.signal_every, self.batch
+            ) as timer:
+                # The first round pays for cold caches and page faults, so it says nothing of the pace.
+                messages = self._period
+                rows.append(row("warm-up", messages, link.run(timer, messages)))
+                while True:
+                    checkpoint()
+                    rows.append(row("warm-up", messages, ns := link.run(timer, messages)))
+                    if messages == most or (ns >= self.round_time * 1e9 and messages >= self.depth):
+                        break
+                    messages = min(2 * messages, most)
+                for _ in track(range(self.rounds)):
+                    rows.append(row("measured", messages, link.run(timer, messages)))
+            verdicts.append(link.verify())
+        return rows
+
+    def _with_perftest(self, nic: Device, size: int, result: Result) -> list[dict[str, Any]]:
+        messages = self._whole(max(2 * self.depth + 5, min(_PERFTEST_BYTES // size, _PERFTEST_MOST)))
+        options = ["-N", "-t", str(self.depth), "-Q", str(self.signal_every), "-l", str(self.batch)]
+        report = _perftest.run(self, nic, "bw", size, messages, options)
+        reported = report.table("summary").iloc[0]
+        _perftest.keep(report, result, "perftest runs each size once, so its figures have no interval.")
+        result.check_equal(
+            f"{format_size(size)}: perftest sent every message", reported["iterations"], messages
+        )
+        return [{"phase": "measured", "messages": messages, **reported[["bandwidth_gbps", "rate_mops"]]}]
+
+    def _chart(self, y: str, title: str) -> Chart:
+        common: dict[str, Any] = {
+            "x": "size",
+            "y": y,
+            "where": {"phase": "measured"},
+            "band": "ci",
+            "title": title,
+        }
+        hue = "engine" if self.engine == "both" else None
+        if len(self.sizes) == 1:
+            return Bars("samples", hue=hue, **common)
+        return Lines("samples", hue=hue, log_x=True, **common)

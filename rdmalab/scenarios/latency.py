@@ -1,0 +1,223 @@
+"""How long one operation takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from rdmalab.charts import Bars, Lines, Reference, Series, Tail
+from rdmalab.charts.stats import supports
+from rdmalab.devices import Device, End
+from rdmalab.errors import BadInput
+from rdmalab.progress import track
+from rdmalab.results import Result
+from rdmalab.scenarios import _perftest, param
+from rdmalab.scenarios._benchmark import Benchmark, Link, check_delivered
+from rdmalab.scenarios._evidence import traffic_chart, watching_ports
+from rdmalab.spec.access import least_access
+from rdmalab.spec.figures import published
+from rdmalab.units import format_size
+from rdmalab.verbs import Integrity, QpConfig, connect, loops
+
+_MOST_SAMPLES = 20_000_000
+_BLOCK_REQUESTS, _BLOCK_BYTES = 1024, 64 << 20
+_PERCENTILES = {"p90_us": 90, "p99_us": 99, "p99_9_us": 99.9}
+_MEANING = {
+    "one-way": "Times are one-way: half of a ping-pong's round trip.",
+    "completion": "Times run from the post to its completion, which includes the acknowledgement's way back.",
+}
+
+
+@dataclass(frozen=True)
+class Latency(Benchmark):
+    """Time single operations by size, keeping every sample, with the warm-up set apart.
+
+    As in perftest, sends and writes are timed one-way, and reads and atomics from post to completion.
+    """
+
+    usual_sizes: ClassVar = (8, 64, 512, 4 << 10, 32 << 10, 256 << 10)
+
+    timing: Literal["one-way", "completion"] | None = param(None, "What to time; none: as perftest does")
+    iterations: int = param(1000, "Samples of each size", min=5, max=_MOST_SAMPLES)
+    warmup: int = param(50, "Samples before those, kept but not summarised", min=0, max=1_000_000)
+    depth: int = param(1, "Requests in flight; more shows queueing", min=1, max=1024)
+
+    def validate(self) -> None:
+        super().validate()
+        pushes = self.op in ("send", "write")
+        if self.timed == "one-way" and not pushes:
+            raise BadInput(f"timing: a {self.op} is a round trip, so it has no one-way time.")
+        if self.timed == "one-way" and self.depth > 1:
+            raise BadInput("depth: a ping-pong has one message in flight. Use timing=completion.")
+        if self.timed == "one-way" and self.op == "write" and self.wait == "events":
+            raise BadInput("wait: a write raises no event at its target. Use timing=completion, or op=send.")
+        if "perftest" in self.engines and (self.depth > 1 or (pushes and self.timed == "completion")):
+            raise BadInput(
+                "perftest times one request at a time, and sends and writes one-way. Use engine=pyverbs."
+            )
+        if (samples := (self.iterations + self.warmup) * len(self.sizes)) > _MOST_SAMPLES + self.warmup:
+            raise BadInput(
+                f"That is {samples:,} samples, and the most is {_MOST_SAMPLES:,}. Use fewer sizes."
+            )
+
+    @classmethod
+    def variants(cls) -> list[Self]:
+        quick: dict[str, Any] = {"iterations": 20, "warmup": 2}
+        return [
+            *(cls(op=op, size=(8, 4096), **quick) for op in ("send", "write", "read")),
+            cls(op="fetch-add", **quick),
+            cls(op="send", size=(32,), inline=True, wait="events", **quick),
+        ]
+
+    @property
+    def timed(self) -> str:
+        pings = self.op in ("send", "write") and self.depth == 1
+        return self.timing or ("one-way" if pings else "completion")
+
+    def measure(self, nic: Device, result: Result) -> None:
+        frames: list[pd.DataFrame] = []
+        summary: list[dict[str, Any]] = []
+        verdicts: list[Integrity] = []
+        with self.ends(nic) as ends, watching_ports(nic, *ends) as ports:
+            # Engines take turns, so that a change in the machine's load meets both.
+            runs = [(size, engine) for size in self.sizes for engine in self.engines]
+            for size, engine in track(runs, lambda run: f"{format_size(run[0])}, {run[1]}"):
+                if engine == "perftest":
+                    times, row = self._with_perftest(nic, size, result)
+                else:
+                    times = self._with_pyverbs(nic, size, verdicts)
+                    row = _summary(times[self.warmup :])
+                warmup = self.warmup if engine == "pyverbs" else 0
+                frames.append(_samples(size, engine, times, warmup))
+                first = {"first_us": float(times[0])}
+                summary.append({"size": size, "engine": engine, "timing": self.timed, **row, **first})
+        check_delivered(result, verdicts)
+        result.samples = pd.concat(frames, ignore_index=True)
+        result.counters = ports.moved
+        result.add_table("summary", pd.DataFrame(summary).dropna(axis="columns", how="all"), show=True)
+        result.metrics["latency_us"] = summary[0]["latency_us"]
+        result.notes.insert(0, _MEANING[self.timed])
+        self._chart(result)
+
+    def _with_pyverbs(self, nic: Device, size: int, verdicts: list[Integrity]) -> np.ndarray:
+        """Microseconds, warm-up first. Each size has new ends, so its first touch is in its own samples."""
+        count = self.warmup + self.iterations
+        with self.ends(nic) as ends:
+            if self.timed == "one-way":
+                return self._ping_pong(*ends, size, count, verdicts) / 2000
+            block = min(count, max(self.depth, min(_BLOCK_REQUESTS, _BLOCK_BYTES // size)))
+            link, times = Link(self, ends, size, self.depth, block), np.empty(count)
+            with loops.request_timer(link.local, link.lane, self.depth) as timer:
+                for done in track(range(0, count, block)):
+                    times[done : done + block] = link.run(timer, min(block, count - done))
+            verdicts.append(link.verify())
+            return times / 1000
+
+    def _ping_pong(
+        self, local: End, remote: End, size: int, count: int, verdicts: list[Integrity]
+    ) -> np.ndarray:
+        ends, (source, destination) = (local, remote), least_access(self.op)
+        outboxes = [self.buffer(end, size, source, filled=True) for end in ends]
+        inboxes = [self.buffer(end, size, destination, filled=False) for end in ends]
+        queues = [self.queue_pair(end, self.config(size, 2, 4), "recv_cq") for end in ends]
+
+        def court(me: int, peer: int) -> loops.Court:
+            (qp, channel), (outbox, message) = queues[me], outboxes[me]
+            ends[me].connect(qp, queues[peer][0].address)
+            return loops.Court(self.lane(qp, message, inboxes[peer][1], channel), outbox, *inboxes[me])
+
+        ready = connect(local, remote, QpConfig("rc", 1, 1))
+        times = loops.ping_pong(local, remote, (court(0, 1), court(1, 0)), count, ready)
+        verdicts += [end.verify(inbox) for end, (inbox, _) in zip(ends, inboxes, strict=True)]
+        return np.array(times)
+
+    def _with_perftest(self, nic: Device, size: int, result: Result) -> tuple[np.ndarray, dict[str, Any]]:
+        report = _perftest.run(self, nic, "lat", size, self.iterations, ["-U"])
+        times, reported = report.samples["latency_us"].to_numpy(float), report.table("summary").iloc[0]
+        # Its median leaves out the two slowest samples, and is printed with two decimals.
+        median = float(np.median(np.sort(times)[:-2]))
+        result.check(
+            f"{format_size(size)}: perftest's samples give the median that it reports",
+            math.isclose(median, reported["latency_us"], abs_tol=0.011, rel_tol=1e-4),
+            expected=f"{reported['latency_us']:.2f} µs",
+            seen=f"{median:.2f} µs",
+        )
+        _perftest.keep(
+            report, result, "perftest has no warm-up, and its median omits the two slowest samples."
+        )
+        return times, {**_summary(times), "latency_us": float(reported["latency_us"])}
+
+    def _chart(self, result: Result) -> None:
+        measured, what = {"phase": "measured"}, "one-way" if self.timed == "one-way" else "post to completion"
+        engine = "engine" if self.engine == "both" else None
+        if len(self.sizes) > 1:
+            references = [
+                Reference(each.value, each.label, each.nic, each.year, each.source, x=each.size)
+                for each in published("latency")
+                if self.timed == "completion" and each.size in self.sizes and self.engine == "pyverbs"
+            ]
+            result.charts.append(
+                Lines(
+                    "samples",
+                    x="size",
+                    y="latency_us",
+                    hue=engine,
+                    where=measured,
+                    log=True,
+                    log_x=True,
+                    references=references,
+                    title=f"Latency of a {self.op}, {what}",
+                )
+            )
+        if engine:
+            medians = result.table("summary").pivot(index="size", columns="engine", values="latency_us")
+            added = medians.add_suffix("_us").assign(added_us=medians["pyverbs"] - medians["perftest"])
+            result.add_table("python", added.reset_index().rename_axis(columns=None))
+            result.metrics["python_adds_us"] = float(added["added_us"].iloc[0])
+            result.charts.append(
+                Bars("python", x="size", y="added_us", title="What Python adds to the median")
+            )
+        smallest = {"size": self.sizes[0]}
+        result.charts += [
+            Tail(
+                "samples", y="latency_us", hue="size", facet=engine, where=measured, title=f"The tail, {what}"
+            ),
+            Series(
+                "samples",
+                x="sample",
+                y="latency_us",
+                hue="phase",
+                facet=engine,
+                where=smallest,
+                log=True,
+                title=f"Every sample of {format_size(self.sizes[0])}",
+            ),
+            *traffic_chart(result),
+        ]
+
+
+def _samples(size: int, engine: str, times: np.ndarray, warmup: int) -> pd.DataFrame:
+    number = np.arange(len(times))
+    engines = ["pyverbs", "perftest"]
+    return pd.DataFrame(
+        {
+            "size": size,
+            "engine": pd.Categorical.from_codes(np.full(len(times), engines.index(engine), np.int8), engines),
+            "phase": pd.Categorical.from_codes((number >= warmup).astype(np.int8), ["warm-up", "measured"]),
+            "sample": number,
+            "latency_us": times,
+        }
+    )
+
+
+def _summary(times: np.ndarray) -> dict[str, Any]:
+    tail = {
+        name: float(np.percentile(times, rank)) if supports(len(times), rank) else None
+        for name, rank in _PERCENTILES.items()
+    }
+    extremes = {"min_us": float(times.min()), "max_us": float(times.max())}
+    return {"samples": len(times), "latency_us": float(np.median(times)), **tail, **extremes}
