@@ -32,8 +32,9 @@ def grid(panel: Panel[Grid]) -> None:
     chart, axes = panel.chart, panel.axes
     rows = _positions(panel.rows, chart.row, MOST_ROWS)
     columns = _positions(panel.rows, chart.column, MOST_COLUMNS)
-    panel.as_diagram(len(rows) * (0.3 if len(rows) <= 14 else 0.21))
-    names = [style.shortened(name, 48) for name in rows]
+    names = ["\n".join(style.shortened(line, 48) for line in name.split("\n")[:5]) for name in rows]
+    tallest = max(name.count("\n") + 1 for name in names)
+    panel.as_diagram(len(rows) * max(0.3 if len(rows) <= 14 else 0.21, 0.05 + 0.155 * tallest))
     room = panel.width_inches + 0.6 - max(style.text_inches(name, 9.5) for name in names)
     cell_inches = min(room / len(columns), 2.4)
     axes.set(xlim=(0, room / cell_inches), ylim=(len(rows), 0))
@@ -56,8 +57,9 @@ def grid(panel: Panel[Grid]) -> None:
     corners = [[(x, y), (x + 1, y), (x + 1, y + 1), (x, y + 1)] for x, y in cells]
     fills = [looks[status][0] for status, _ in cells.values()]
     axes.add_collection(PolyCollection(corners, facecolors=fills, edgecolors="white", linewidths=2))
+    widest = max(style.text_inches(text, 9) for _, text in cells.values())
+    points = min(9.0, max(7.0, 9 * cell_inches / (widest * 1.15 + 0.01)))
     for (x, y), (status, text) in cells.items():
-        points = 9.0 if style.text_inches(text, 9) < cell_inches else 7.0
         fitted = style.shortened(text, max(1, int(cell_inches / style.text_inches("x", points))))
         axes.text(x + 0.5, y + 0.52, fitted, ha="center", va="center", color=looks[status][1], size=points)
     for status, (fill, _, _) in looks.items():

@@ -26,7 +26,10 @@ def range_map(panel: Panel[RangeMap]) -> None:
     rows = panel.first(MOST_ENTRIES, "entries")
     panel.as_diagram(2.1)
     axes.set(xlim=(-0.005, 1.005), ylim=(-0.22, 1.14))
-    axes.set_yticks([1 - _BAR / 2, _BAR / 2], ["Key", "Memory"], fontweight="bold")
+    whole = chart.labels.get("key", "Key")
+    axes.set_yticks(
+        [1 - _BAR / 2, _BAR / 2], [whole, chart.labels.get("memory", "Memory")], fontweight="bold"
+    )
     lengths, offsets = numbers(rows, chart.length), numbers(rows, chart.offset)
     reach = numbers(rows, chart.buffer_size) if chart.buffer_size else offsets + lengths
     owners = column_of(rows, chart.buffer).to_numpy()
@@ -46,15 +49,17 @@ def range_map(panel: Panel[RangeMap]) -> None:
         axes.add_patch(Polygon(ribbon, facecolor=ink, alpha=0.2, linewidth=0))
         for x, y, width in ((top, 1 - _BAR, top_width), (bottom, 0, bottom_width)):
             axes.add_patch(Rectangle((x, y), width, _BAR, facecolor=style.tint(ink, 0.55), edgecolor=ink))
-            for text in (f"{entry}: {format_size(length)}", str(entry)):
+            for text in (f"{entry}: {_size(length)}", str(entry)):
                 if style.text_inches(text, 8.5) + 0.04 < width * panel.width_inches:
                     axes.text(x + width / 2, y + _BAR / 2, text, ha="center", va="center", size=8.5)
                     break
         if top - last_tick > 0.11 and top < 0.89:
-            _offset_tick(axes, top, format_size(start), "left" if entry == 0 else "center")
+            _offset_tick(axes, top, _size(start), "left" if entry == 0 else "center")
             last_tick = top
-    _offset_tick(axes, 1, format_size(lengths.sum()), "right")
-    panel.captions.append("The key's entries in order, and where each lies. Grey memory is outside the key.")
+    _offset_tick(axes, 1, _size(lengths.sum()), "right")
+    panel.captions.append(
+        f"The {whole.lower()}'s pieces in order, and where each lies. Grey memory is not in it."
+    )
 
 
 def _draw_buffers(panel: Panel[RangeMap], sizes: pd.Series) -> dict[Any, tuple[float, float]]:
@@ -69,11 +74,15 @@ def _draw_buffers(panel: Panel[RangeMap], sizes: pd.Series) -> dict[Any, tuple[f
         label = f"buffer {name}" if isinstance(name, Integral) and characters >= 10 else str(name)
         if characters >= 2:
             lines = [style.shortened(label, characters)]
-            lines += [format_size(size)] if panel.chart.buffer_size and characters >= 8 else []
+            lines += [_size(size)] if panel.chart.buffer_size and characters >= 8 else []
             panel.axes.text(left + width / 2, -0.03, "\n".join(lines), ha="center", va="top", size=8.5)
         placed[name] = left, width / size
         left += width + gap
     return placed
+
+
+def _size(size: float) -> str:
+    return format_size(int(size), exact=size < 1 << 20)
 
 
 def _offset_tick(axes: Axes, x: float, text: str, align: str) -> None:
@@ -84,10 +93,10 @@ def layout(panel: Panel[Layout]) -> None:
     chart, axes, row_bits = panel.chart, panel.axes, panel.chart.row_bits
     sections = distinct(panel.all_rows, chart.group) if chart.group else []
     pieces = list(_pieces(panel))
-    used = sorted({row for row, *_ in pieces})
+    used = sorted({row + below for row, _, bits, *_ in pieces for below in range(max(1, bits // row_bits))})
     if len(used) > MOST_LAYOUT_ROWS:
         panel.captions.append(f"The first {MOST_LAYOUT_ROWS} of {len(used):,} rows.")
-    tops, bottom = _row_tops(used[:MOST_LAYOUT_ROWS], {row for row, _, bits, *_ in pieces if bits < 4})
+    tops, bottom = _row_tops(used[:MOST_LAYOUT_ROWS], {row for row, _, bits, *_ in pieces if bits < 8})
     panel.as_diagram(bottom)
     axes.set(xlim=(-0.05, row_bits + 0.05), ylim=(bottom + 0.01, -0.01))
     centres = [top + height / 2 for top, height in tops.values()]
@@ -106,6 +115,8 @@ def layout(panel: Panel[Layout]) -> None:
         if row not in tops:
             continue
         top, height = tops[row]
+        height = sum(tops[each][1] for each in range(row, row + max(1, bits // row_bits)) if each in tops)
+        bits = min(bits, row_bits)
         section = record[chart.group] if chart.group else None
         fill = style.tint(style.colour(sections.index(section) if section in sections else 0), 0.28)
         box = Rectangle((bit, top), bits, height, facecolor=fill, edgecolor=style.MUTED, linewidth=0.7)
@@ -118,7 +129,7 @@ def layout(panel: Panel[Layout]) -> None:
 
 
 def _pieces(panel: Panel[Layout]) -> Iterator[tuple[int, int, int, dict[str, Any], str, str]]:
-    """Each field cut at the ends of rows: row, first bit, bits, its record, its name and value."""
+    """Each field cut into rectangles: row, first bit, bits, its record, its name and value."""
     chart, rows = panel.chart, panel.rows
     values = rows[chart.value] if chart.value in rows else [None] * len(rows)
     places = zip(numbers(rows, chart.bit_offset), numbers(rows, chart.bits), strict=True)
@@ -127,7 +138,8 @@ def _pieces(panel: Panel[Layout]) -> Iterator[tuple[int, int, int, dict[str, Any
         at, end = int(start), int(start + min(length, chart.row_bits * MOST_LAYOUT_ROWS))
         while at < end:
             row, bit = divmod(at, chart.row_bits)
-            bits = min(end - at, chart.row_bits - bit)
+            whole_rows = 0 if bit else (end - at) // chart.row_bits
+            bits = whole_rows * chart.row_bits or min(end - at, chart.row_bits - bit)
             first = at == int(start)
             yield row, bit, bits, record, str(name) if first else f"{name}, continued", _shown(value) * first
             at += bits
@@ -139,7 +151,7 @@ def _row_tops(used: list[int], crowded: set[int]) -> tuple[dict[int, tuple[float
     y = 0.0
     for row in used:
         y += 0.18 if tops and row - 1 not in tops else 0
-        tops[row] = y, 0.74 if row in crowded else 0.24
+        tops[row] = y, 0.74 if row in crowded else 0.2
         y += tops[row][1]
     return tops, y
 

@@ -151,6 +151,7 @@ class RangeMap(Chart):
     """A key's range drawn onto buffers: a row for each entry, in the key's order.
 
     An entry has a `length` and lies at `offset` in a `buffer` of `buffer_size` bytes.
+    `labels={"key": "Message"}` names the upper bar.
     """
 
     length: str = "length"

@@ -32,7 +32,7 @@ def _sequence(panel: Panel[Timeline], lanes: dict[Any, int]) -> None:
     chart, axes = panel.chart, panel.axes
     rows = panel.first(MOST_STEPS, "events")
     time = Quantity.of(chart.time)
-    panel.as_diagram(0.27 * (len(rows) + 0.5))
+    panel.as_diagram((0.31 if chart.to else 0.25) * (len(rows) + 0.5))
     left, right = -0.3, len(lanes) - 0.15
     axes.set(xlim=(left, right), ylim=(len(rows) - 0.4, -0.9))
     axes.xaxis.tick_top()

@@ -117,8 +117,13 @@ def test_an_entry_is_drawn_where_it_lies_in_its_buffer():
 
 
 def test_a_field_wider_than_a_row_continues_on_the_next():
-    shown = texts(Layout(FIELDS).plot())
-    assert {"pd = 5", "len = 0x1000", "len, continued", "0x010", "0x014"} <= set(shown)
+    assert {"pd = 5", "len = 0x1000", "0x010", "0x014"} <= set(texts(Layout(FIELDS).plot()))
+    assert {"len = 0x1000", "len, continued"} <= set(texts(Layout(FIELDS.assign(bit_offset=[8, 144])).plot()))
+
+
+def test_rows_of_a_grid_grow_to_fit_their_names():
+    short, tall = (Grid(CELLS.assign(op=name), row="op", column="at").plot() for name in ("a", "a\nb\nc"))
+    assert tall.get_figheight() > short.get_figheight() + 0.15
 
 
 def test_a_users_title_stays_text():

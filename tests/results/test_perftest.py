@@ -136,6 +136,18 @@ def test_several_runs_in_one_file_stay_apart():
     assert len(result.plot().axes) == 2
 
 
+def test_the_two_directions_are_not_mixed_with_their_sum():
+    both, local, remote = (bandwidth("Gb/sec", f"8 10 0.00 {gbps} 7.8") for gbps in (3, 1, 2))
+    summary = parse(f"{banner('Send BW')}{both} Local results: \n{local} Remote results: \n{remote}").table(
+        "summary"
+    )
+    assert summary[["test", "bandwidth_gbps"]].values.tolist() == [
+        ["Send BW", 3],
+        ["Send BW (local)", 1],
+        ["Send BW (remote)", 2],
+    ]
+
+
 def test_the_invalid_json_of_release_4_5():
     text = '{\ntest_info: {\ntest: Send_Latency_Test,\nDevice: "rxe0",\nTX_depth : 1,\n},\nresults: {\n'
     result = parse(text + "MsgSize: 2,\nn_iterations: 50,\nt_typical: 1.25,\npercentile_99.9: 7.50,\n},\n}\n")
@@ -165,6 +177,7 @@ def test_the_unit_that_json_leaves_out_is_found_from_the_message_rate(average, l
         (LATENCY + dump(1, 2), "lacks the row"),
         (LATENCY_HEADING + "#, cycles\n", "CPU cycles"),
         ("$ ib_read_lat -C node2\n" + LATENCY, "CPU cycles"),
+        (LATENCY_HEADING + "2 20 2950.50 39525.00 3143.25 3150.53 15.52 39525.00 39525.00", "CPU cycles"),
         ("{results: {MsgSize: 2, t_typical: 1.2", "does not end"),
         ("{results: {MsgSize: 2, t_typical: 1,25,}}", "'1,25', which is not a number"),
         ("{results: {MsgSize: 2, BW_average: 5, MsgRate: 0}}", "has no unit"),

@@ -86,7 +86,10 @@ def test_a_changed_byte_never_gives_other_figures(data):
         (lambda text: text[:20], "is damaged"),
         (lambda text: text.replace("2.0]", "2.5]"), "does not match its checksum"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "has format version 2.*Upgrade"),
-        (lambda text: json.dumps({**json.loads(text), "sha256": None, "tables": {}}), "'counters' is missing"),
+        (
+            lambda text: json.dumps({**json.loads(text), "sha256": None, "tables": {}}),
+            "'counters' is missing",
+        ),
         (lambda text: text[:-3] + ',"x":' + "[" * 100_000, "is damaged"),
         (lambda text: "", "is empty"),
     ],

@@ -38,6 +38,11 @@ def parse(text: str, name: str = "perftest output") -> Result:
             f"{name} is neither a saved result nor a perftest report: it has no heading that starts with "
             "#bytes above a row of numbers, and no JSON results."
         )
+    if any(run.seems_to_be_in_cycles for run in runs):
+        raise BadInput(
+            f"{name}: its times are all large and round, as CPU cycles (-C) are and microseconds are not. "
+            "Run perftest again without -C."
+        )
     shared = {key: value for key, value in runs[0].settings.items() if _agree(runs, key)}
     labels = [_label(run, shared) for run in runs]
     tests = list(dict.fromkeys(run.test for run in runs))
@@ -92,6 +97,8 @@ def _notes(run: Run) -> list[str]:
             notes.append(
                 f"With {min(counts):,} iterations, perftest's {weak} only among the slowest few samples."
             )
+    if not all(dump.in_order for dump in run.dumps):
+        notes.append("The sorted samples of -H lack the two slowest; -U prints them all.")
     return notes + run.notes
 
 

@@ -13,6 +13,7 @@ from rdmalab.errors import BadInput
 # perftest's "MB/sec" has always been 2^20 bytes a second; its "Gb/sec" is decimal.
 GBPS_PER_MIB_S = 2**20 * 8 / 1e9
 NUMBER = re.compile(r"\d{1,20}(\.\d{0,20})?(e[-+]?\d\d?)?|-?nan|inf", re.IGNORECASE | re.ASCII)
+_FEWEST_CYCLES = 500
 _COUNTS = ("size", "iterations", "sl")
 
 
@@ -52,6 +53,12 @@ class Run:
         if row.get("peak_gbps") == 0:
             row["peak_gbps"] = math.nan  # perftest prints 0.00 when it did not measure a peak
         self.rows.append({name: int(value) if name in _COUNTS else value for name, value in row.items()})
+
+    @property
+    def seems_to_be_in_cycles(self) -> bool:
+        """With -C perftest prints cycles under `usec`. They are whole, or halved for a ping-pong or a median."""
+        times = [row.get(name, math.nan) for row in self.rows for name in ("min_us", "max_us", "latency_us")]
+        return all(time >= _FEWEST_CYCLES and time * 4 % 1 == 0 for time in times)
 
     def samples(self) -> pd.DataFrame:
         """A row for each dumped sample. A sorted dump has lost the order, so `sample` is missing."""

@@ -39,10 +39,11 @@ _FACTORS = {
     "pct": {"%": 1.0, "%%": 1.0},
 }
 _HEADING = re.compile(rf" ?({'|'.join(map(re.escape, _COLUMNS))}) ?(?:\[([^\]]*)\])?")
-_TITLE = re.compile(r"[\w -]*\b(Latency|BW)\b[\w -]* Test")
+_TITLE = re.compile(r"[\w -]*\b(Latency|BW)\b[\w -]* Test", re.IGNORECASE)
 _SETTING = re.compile(r"([A-Za-z][\w*. -]{0,24}?) ?: (\S+)(?: |$)")
 _DUMP_HEADING = re.compile(r"#, ?(\w+)")
 _DUMP_ROW = re.compile(r"([0-9]{1,12}), ?([^\s,]+)")
+_ONE_DIRECTION = re.compile(r"(Local|Remote) results ?:", re.IGNORECASE)
 _COMMAND = re.compile(r"\bib_\w+_(lat|bw)\b")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CYCLES = "the times are CPU cycles (-C), though the heading says usec. Run perftest again without -C."
@@ -90,6 +91,11 @@ class _Reader:
             self.runs.append(Run())
             self.runs[-1].name_test(line)
             self.columns, self.in_settings = [], True
+        elif side := _ONE_DIRECTION.fullmatch(line):
+            # After the sum of both directions, --report-both prints each alone.
+            self.runs.append(
+                Run(f"{run.test.split(' (')[0]} ({side[1].lower()})".strip(), dict(run.settings))
+            )
         elif _COMMAND.search(line):
             self.in_cycles = bool(re.search(r"_lat\b.* (-[a-zA-Z]*C[a-zA-Z]*|--report-cycles)( |$)", line))
         elif self.in_settings and line.startswith("---"):
