@@ -1,0 +1,63 @@
+"""`rdmalab exec`: run any program on a virtual NIC that its children share."""
+
+import argparse
+from typing import NoReturn
+
+from rdmalab import vnic
+from rdmalab.errors import BadInput
+from rdmalab.units import parse_size
+
+DEFERRAL_NS = 1_000_000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--link-layer",
+        choices=vnic.LINK_LAYERS,
+        type=str.lower,
+        action="append",
+        help="the port's link layer (default: ib); give it again for each further card",
+    )
+    parser.add_argument(
+        "--explain",
+        action="store_true",
+        help="print the cause of each error, and warnings about likely mistakes, to standard error",
+    )
+    parser.add_argument(
+        "--deferred",
+        action="store_true",
+        help="start all work 1 ms after it is posted, so that code which does not wait for completions fails",
+    )
+    parser.add_argument(
+        "--portable-arming",
+        action="store_true",
+        help="arming a CQ ignores the completions that are in it already, as on Soft-RoCE",
+    )
+    parser.add_argument(
+        "--memlock",
+        metavar="SIZE",
+        help="how much memory may be pinned, or `unlimited` (default: the process's own limit)",
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="`--`, then the program and its arguments")
+
+
+def main(args: argparse.Namespace) -> NoReturn:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command:
+        raise BadInput("There is no program to run. Try `rdmalab exec -- ibv_devinfo`.")
+    vnic.execute(
+        command,
+        args.link_layer or ["ib"],
+        explain=args.explain,
+        warn=args.explain,
+        defer_ns=DEFERRAL_NS if args.deferred else 0,
+        portable_arming=args.portable_arming,
+        memlock_bytes=_memlock(args.memlock),
+    )
+
+
+def _memlock(text: str | None) -> int:
+    if text is None:
+        return 0
+    # The card takes 0 to mean the process's own limit, and one byte pins no page either.
+    return -1 if text.lower() == "unlimited" else max(parse_size(text), 1)

@@ -1,0 +1,74 @@
+"""The C library's control functions (src/edge/control.c), through ctypes."""
+
+import ctypes
+import errno
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rdmalab.errors import Unavailable, require_linux
+
+# Names the copy that an ancestor preloaded, so that a process never holds two.
+PATH_VARIABLE = "RDMALAB_VNIC_LIBRARY"
+
+_FAILURES = {
+    errno.ENODEV: "This virtual NIC has been removed. Open a new one with rdmalab.open('virtual').",
+    errno.EBUSY: "The virtual NIC is held by a process that is stopped. Continue that process, or end it.",
+    errno.ENOSPC: "There are 64 virtual NICs already. Close and remove one first.",
+}
+
+
+class _Buffer(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("length", ctypes.c_size_t),
+        ("capacity", ctypes.c_size_t),
+        ("failed", ctypes.c_bool),
+    )
+
+
+def path() -> str:
+    return os.environ.get(PATH_VARIABLE) or str(Path(__file__).resolve().with_name("librdmalab_vnic.so"))
+
+
+def _checked(result: int, *_: object) -> Any:
+    if result < 0:
+        raise Unavailable(_FAILURES.get(-result, f"The virtual NIC failed: {os.strerror(-result)}."))
+    return result
+
+
+@cache
+def load() -> ctypes.CDLL:
+    require_linux()
+    try:
+        library = ctypes.CDLL(path())
+    except OSError as error:
+        raise Unavailable(
+            f"The virtual NIC's library does not load ({error}). Install rdmalab again, "
+            "or run scripts/setup in a checkout."
+        ) from error
+    card, number = ctypes.c_uint32, ctypes.c_int64
+    signatures: dict[str, tuple[Any, ...]] = {
+        "start": (ctypes.c_int, ctypes.c_bool, ctypes.c_bool),
+        "plug": (number, ctypes.c_bool),
+        "unplug": (ctypes.c_int, card),
+        "setting": (ctypes.c_int, card, ctypes.c_char_p, ctypes.c_char, ctypes.POINTER(number)),
+        "step": (number, card, ctypes.c_uint32),
+        "report": (ctypes.c_int, card, ctypes.c_char_p, ctypes.c_uint64, ctypes.POINTER(_Buffer)),
+    }
+    for name, (result, *arguments) in signatures.items():
+        function = getattr(library, f"rdmalab_vnic_{name}")
+        function.restype, function.argtypes, function.errcheck = result, arguments, _checked
+    library.rdmalab_vnic_address.restype = ctypes.c_char_p
+    return library
+
+
+def report(what: str, ifindex: int = 0, since: int = 0) -> Any:
+    buffer = _Buffer()
+    try:
+        load().rdmalab_vnic_report(ifindex, what.encode(), since, buffer)
+        return json.loads(ctypes.string_at(buffer.data, buffer.length))
+    finally:
+        load().rdmalab_vnic_free(ctypes.byref(buffer))

@@ -1,0 +1,67 @@
+#include "base.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+int sys_open(const char *path, int flags) { return (int)syscall(SYS_openat, AT_FDCWD, path, flags, 0); }
+
+void *sys_map(size_t size, int protection, int flags, int fd) {
+  void *mapping = POINTER(syscall(SYS_mmap, NULL, size, protection, flags, fd, 0L));
+  return mapping == MAP_FAILED ? NULL : mapping;
+}
+
+size_t sys_read_file(const char *path, char *text, size_t size) {
+  int fd = sys_open(path, O_RDONLY | O_CLOEXEC);
+  long length = 0;
+  if (fd >= 0) {
+    length = syscall(SYS_read, fd, text, size - 1);
+    sys_close(fd);
+  }
+  length = MAX(length, 0);
+  text[length] = '\0';
+  return (size_t)length;
+}
+
+static bool make_room(struct buffer *buffer, size_t length) {
+  size_t needed = buffer->length + length + 1;
+  if (buffer->failed || needed <= buffer->capacity)
+    return !buffer->failed;
+  size_t capacity = roundup(needed * 2, 65536);
+  void *data = buffer->data
+                   ? POINTER(syscall(SYS_mremap, buffer->data, buffer->capacity, capacity, MREMAP_MAYMOVE))
+                   : sys_map(capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  if (!data || data == MAP_FAILED) {
+    buffer->failed = true;
+    return false;
+  }
+  buffer->data = data;
+  buffer->capacity = capacity;
+  return true;
+}
+
+void buffer_add(struct buffer *buffer, const void *data, size_t length) {
+  if (!length || !make_room(buffer, length))
+    return;
+  memcpy(buffer->data + buffer->length, data, length);
+  buffer->length += length;
+}
+
+void buffer_vprintf(struct buffer *buffer, const char *format, va_list values) {
+  char text[1024];
+  int length = vsnprintf(text, sizeof text, format, values);
+  buffer_add(buffer, text, MIN((size_t)length, sizeof text - 1));
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  buffer_vprintf(buffer, format, values);
+  va_end(values);
+}
+
+void buffer_free(struct buffer *buffer) {
+  if (buffer->data)
+    syscall(SYS_munmap, buffer->data, buffer->capacity);
+  *buffer = (struct buffer){0};
+}

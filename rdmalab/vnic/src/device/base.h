@@ -1,0 +1,81 @@
+/* Integers, bitmaps, the clock and a growing buffer: what every layer of the virtual NIC uses. */
+#pragma once
+
+#include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef int64_t i64;
+
+#define POINTER(address) ((void *)(uintptr_t)(address))
+#define ADDRESS(pointer) ((u64)(uintptr_t)(pointer))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF(text, first) __attribute__((format(printf, text, first)))
+#define LOAD(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
+
+#define MICROSECOND UINT64_C(1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+#define NEVER UINT64_MAX
+
+static inline u64 clock_ns(clockid_t clock) {
+  struct timespec time;
+  clock_gettime(clock, &time);
+  return (u64)time.tv_sec * SECOND + (u64)time.tv_nsec;
+}
+static inline u64 now_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
+static inline struct timespec as_timespec(u64 ns) {
+  return (struct timespec){.tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND)};
+}
+
+#define BITMAP(name, bits) u64 name[((bits) + 63) / 64]
+#define FOR_BITS(bit, map, bits)                                                                             \
+  for (u32 bit = bit_next(map, bits, 0); bit < (bits); bit = bit_next(map, bits, bit + 1))
+
+static inline bool bit_test(const u64 *map, u32 bit) { return map[bit / 64] >> bit % 64 & 1; }
+static inline void bit_set(u64 *map, u32 bit) { map[bit / 64] |= UINT64_C(1) << bit % 64; }
+static inline void bit_clear(u64 *map, u32 bit) { map[bit / 64] &= ~(UINT64_C(1) << bit % 64); }
+
+/* The first bit at or after `from` that differs from those of `skipped`, or `bits` if there is none. */
+static inline u32 bit_scan(const u64 *map, u32 bits, u32 from, u64 skipped) {
+  for (; from < bits; from = (from | 63) + 1) {
+    u64 word = (map[from / 64] ^ skipped) >> from % 64;
+    if (word)
+      return MIN(bits, from + (u32)__builtin_ctzll(word));
+  }
+  return bits;
+}
+static inline u32 bit_next(const u64 *map, u32 bits, u32 from) { return bit_scan(map, bits, from, 0); }
+static inline u32 bit_next_clear(const u64 *map, u32 bits, u32 from) {
+  return bit_scan(map, bits, from, UINT64_MAX);
+}
+
+/* Direct system calls: libc's would come back through our own hooks, and are cancellation points. */
+static inline void sys_close(int fd) { syscall(SYS_close, fd); }
+int sys_open(const char *path, int flags);
+void *sys_map(size_t size, int protection, int flags, int fd);
+size_t sys_read_file(const char *path, char *text, size_t size);
+
+/* Grows by mmap, because nothing may call malloc under the fabric's lock (see watch.c). */
+struct buffer {
+  char *data;
+  size_t length, capacity;
+  bool failed;
+};
+void buffer_add(struct buffer *buffer, const void *data, size_t length);
+void buffer_vprintf(struct buffer *buffer, const char *format, va_list values) PRINTF(2, 0);
+void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF(2, 3);
+void buffer_free(struct buffer *buffer);

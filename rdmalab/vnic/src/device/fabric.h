@@ -1,0 +1,44 @@
+/* Reaching the fabric, its lock, the processes on it and the objects that they own. */
+#pragma once
+
+#include "state.h"
+
+#define FABRIC_VARIABLE "RDMALAB_VNIC"
+
+extern struct fabric *fabric;
+extern struct process *self; /* NULL until this process opens a device, and again in a forked child */
+extern u32 page_shift;
+#define PAGE_BYTES (UINT64_C(1) << page_shift)
+
+/* Maps the fabric that the environment names, if any. */
+bool fabric_reachable(void);
+int fabric_found(void);
+const char *fabric_address(void);
+
+/* Fails only if this thread holds the lock already, or its holder stays stopped, as under a debugger. */
+bool fabric_lock(void) __attribute__((warn_unused_result));
+void fabric_unlock(void);
+void fabric_let_waiters_in(void);
+
+struct process *process_claim(void);
+bool process_alive(struct process *process);
+void process_wake(struct process *process);
+void processes_reap(void);
+int thread_start(void *(*run)(void *), void *argument, const char *name);
+
+static inline struct process *process_of(const struct object *o) { return &fabric->processes[o->process]; }
+static inline bool is_mine(const struct object *o) { return process_of(o) == self; }
+static inline struct card *card_of(const struct object *o) { return &fabric->cards[o->card]; }
+static inline u32 card_slot(const struct card *card) { return (u32)(card - fabric->cards); }
+
+/* objects.c */
+void *object_new(enum kind kind, const struct card *card, u32 context);
+void *object_at(enum kind kind, u32 index);
+void *object_after(enum kind kind, u32 index);
+void object_destroy(struct object *o);
+void process_destroy_objects(struct process *process);
+
+#define FIND(type, index) ((struct type *)object_at(KIND_##type, index))
+#define FOR_EACH(type, name)                                                                                 \
+  for (struct type *name = object_after(KIND_##type, 0); name;                                               \
+       name = object_after(KIND_##type, name->o.index))

@@ -1,0 +1,73 @@
+/* Memory keys: translating an address through them, and the pages behind them. */
+#pragma once
+
+#include "dma.h"
+
+static inline u32 mkey_key(const struct mkey *mkey) { return mkey->o.index << 8 | mkey->tag; }
+static inline bool mkey_is_odp(const struct mkey *mkey) {
+  return mkey->mode == KEY_EXPLICIT || mkey->mode == KEY_IMPLICIT;
+}
+static inline bool mkey_is_indirect(const struct mkey *mkey) { return mkey->mode >= KEY_KLM; }
+static inline struct mlx5_wqe_data_seg *mkey_entries(const struct mkey *mkey) {
+  return &fabric->entries[mkey->first_block * 4];
+}
+
+/* mkey.c */
+struct mkey *mkey_find(const struct card *card, u32 key);
+bool mkey_reserve_entries(struct mkey *mkey, u32 capacity);
+/* The header of an interleaved layout, or NULL for a plain list. */
+const struct mlx5_wqe_umr_repeat_block_seg *mkey_repeat_block(const struct mkey *mkey);
+/* Lets go of its entries or pages. */
+void mkey_empty(struct mkey *mkey);
+
+/* translate.c */
+enum pass {
+  PASS_CHECK,  /* validate, and notice pages that the card has no translation for */
+  PASS_FAULT,  /* resolve the fault */
+  PASS_COLLECT /* list the memory for one burst */
+};
+
+struct walk {
+  const struct qp *qp;
+  u32 pd;
+  enum access access;
+  enum pass pass;
+  struct spans *spans;
+  u32 steps;
+  bool stopped; /* a pass is bounded, however finely the keys divide memory */
+  bool missing;
+  u64 faults, faulted_pages;
+};
+
+/* False, with a cause, if the access is not allowed. */
+bool translate(struct walk *walk, u32 key, u64 address, u64 length);
+
+/* paging.c */
+/* The first address in the range that the card cannot use yet, or the range's end. */
+u64 odp_first_missing(const struct mkey *mr, u64 address, u64 length, bool write);
+/* Returns how many base pages it covered, or 0 with a cause. */
+u64 odp_map(struct mkey *mr, u64 address, u64 length, bool write);
+/* Maps what the process has present, without faulting: 0 or an errno. */
+int odp_map_present(struct mkey *mr, u64 address, u64 length);
+u64 odp_base_pages(const struct mkey *mr, u64 address, u64 length);
+void odp_invalidate(struct mkey *mr, u64 start, u64 end);
+void odp_forget(struct mkey *mr);
+bool page_is_shared(u64 address);
+
+/* watch.c */
+enum memory_change {
+  MEMORY_PROTECTED, /* the same pages stay, so only ODP cares */
+  MEMORY_RECLAIMED, /* the kernel may take pages, but not pinned ones */
+  MEMORY_DISCARDED, /* private pages are replaced by zeros */
+  MEMORY_UNMAPPED
+};
+void watch_start(void);
+void watch_after_fork(void);
+void watch_mr(const struct mkey *mr);
+void watch_forget_mr(const struct mkey *mr);
+void watch_range(struct process *process, u64 start, u64 end);
+void watch_catch_up(void);
+void watch_drain(void);
+/* These take the lock themselves. */
+void memory_changing(u64 address, u64 length, enum memory_change change);
+void memory_unwatch(u64 address, u64 length);

@@ -1,0 +1,114 @@
+/* The object tables. A bitmap says which slots are taken, so a process that dies half-way through an
+ * allocation leaves no broken list behind. */
+#include "events.h"
+#include "fabric.h"
+#include "keys.h"
+#include "queues.h"
+
+static const struct table {
+  size_t offset, stride;
+  u32 slots;
+} tables[KINDS] = {
+#define X(type, capacity) {offsetof(struct fabric, type), sizeof(struct type), SLOTS_##type},
+    OBJECT_KINDS(X)
+#undef X
+};
+
+static struct object *slot(enum kind kind, u32 index) {
+  return (struct object *)((char *)fabric + tables[kind].offset + tables[kind].stride * index);
+}
+
+/* Slots are handed out in a cycle, so that a stale key or QP number stays stale for a long time. */
+void *object_new(enum kind kind, const struct card *card, u32 context) {
+  u32 slots = tables[kind].slots;
+  u32 index = bit_next_clear(fabric->used[kind], slots, MAX(fabric->cursor[kind], FIRST_INDEX));
+  if (index == slots)
+    index = bit_next_clear(fabric->used[kind], slots, FIRST_INDEX);
+  if (index == slots)
+    return NULL;
+  struct object *o = memset(slot(kind, index), 0, tables[kind].stride);
+  o->index = index;
+  o->kind = (u8)kind;
+  o->context = kind == KIND_context ? index : context;
+  o->process = (u16)(self - fabric->processes);
+  o->card = (u8)card_slot(card);
+  o->number = ++card_of(o)->numbers[kind];
+  fabric->cursor[kind] = index + 1;
+  __atomic_signal_fence(__ATOMIC_RELEASE);
+  bit_set(fabric->used[kind], index);
+  return o;
+}
+
+void *object_at(enum kind kind, u32 index) {
+  return index < tables[kind].slots && bit_test(fabric->used[kind], index) ? slot(kind, index) : NULL;
+}
+
+void *object_after(enum kind kind, u32 index) {
+  return object_at(kind, bit_next(fabric->used[kind], tables[kind].slots, index + 1));
+}
+
+static void unuse(enum kind kind, u32 index) {
+  struct object *used = object_at(kind, index);
+  if (used && used->users)
+    used->users--;
+  if (used && kind == KIND_channel)
+    channel_release_if_unused((struct channel *)used);
+}
+
+static void destroy_context(struct context *context) {
+  for (enum kind kind = 0; kind < KIND_context; kind++)
+    for (struct object *o = object_after(kind, 0); o; o = object_after(kind, o->index))
+      if (o->context == context->o.index)
+        object_destroy(o);
+  unuse(KIND_channel, context->async_channel);
+  struct card *card = card_of(&context->o);
+  if (card->contexts && !--card->contexts && card->unplugged)
+    card->ifindex = 0;
+}
+
+static void destroy_qp(struct qp *qp) {
+  struct cq *send_cq = FIND(cq, qp->send_cq), *recv_cq = FIND(cq, qp->recv_cq);
+  if (send_cq)
+    send_cq->demand -= qp->cap.max_send_wr;
+  if (recv_cq)
+    recv_cq->demand -= qp->cap.max_recv_wr;
+  sq_reset(qp);
+  unuse(KIND_cq, qp->send_cq);
+  unuse(KIND_cq, qp->recv_cq);
+  unuse(KIND_srq, qp->srq);
+  unuse(KIND_pd, qp->pd);
+}
+
+void object_destroy(struct object *o) {
+  switch (o->kind) {
+  case KIND_qp:
+    destroy_qp((struct qp *)o);
+    break;
+  case KIND_srq:
+    unuse(KIND_pd, ((struct srq *)o)->pd);
+    break;
+  case KIND_cq:
+    unuse(KIND_channel, ((struct cq *)o)->channel);
+    break;
+  case KIND_mkey:
+    mkey_empty((struct mkey *)o);
+    unuse(KIND_pd, ((struct mkey *)o)->pd);
+    break;
+  case KIND_ah:
+    unuse(KIND_pd, ((struct ah *)o)->pd);
+    break;
+  case KIND_context:
+    destroy_context((struct context *)o);
+    break;
+  }
+  process_of(o)->pinned_pages -= o->pinned_pages;
+  bit_clear(fabric->has_events[o->kind], o->index);
+  bit_clear(fabric->used[o->kind], o->index);
+}
+
+void process_destroy_objects(struct process *process) {
+  for (enum kind kind = 0; kind < KINDS; kind++)
+    for (struct object *o = object_after(kind, 0); o; o = object_after(kind, o->index))
+      if (process_of(o) == process)
+        object_destroy(o);
+}

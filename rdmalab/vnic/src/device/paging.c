@@ -1,0 +1,209 @@
+/* On-demand paging: two bits for each page that the card may use, in leaves found through a hash table. */
+#include "journal.h"
+#include "keys.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+enum { ZAP_ALIGNMENT = 8 }; /* the driver updates translations in blocks of this many */
+#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+#define PAGEMAP_SHARED (UINT64_C(1) << 61)
+#define PAGEMAP_EXCLUSIVE (UINT64_C(1) << 56)
+
+static u32 *bucket_of(const struct mkey *mr, u64 page) {
+  u64 hash = (page / LEAF_PAGES + ((u64)mr->o.index << 40)) * UINT64_C(0x9e3779b97f4a7c15);
+  return &fabric->buckets[(hash >> 40) % COUNT_OF(fabric->buckets)];
+}
+
+static struct leaf *find_leaf(const struct mkey *mr, u64 page) {
+  for (u32 at = *bucket_of(mr, page); at; at = fabric->leaves[at].next_in_bucket) {
+    struct leaf *leaf = &fabric->leaves[at];
+    if (leaf->mkey == mr->o.index && leaf->first_page == page - page % LEAF_PAGES)
+      return leaf;
+  }
+  return NULL;
+}
+
+static struct leaf *make_leaf(struct mkey *mr, u64 page) {
+  struct leaf *leaf = find_leaf(mr, page);
+  if (leaf)
+    return leaf;
+  u32 at = bit_next_clear(fabric->used_leaves, LEAVES, MAX(fabric->leaf_hint, 1)),
+      *bucket = bucket_of(mr, page);
+  if (at == LEAVES)
+    return NULL;
+  bit_set(fabric->used_leaves, at);
+  fabric->leaf_hint = at;
+  fabric->leaves[at] = (struct leaf){.first_page = page - page % LEAF_PAGES,
+                                     .mkey = mr->o.index,
+                                     .next_in_bucket = *bucket,
+                                     .next_in_mkey = mr->first_leaf};
+  STORE(&mr->first_leaf, at);
+  STORE(bucket, at);
+  return &fabric->leaves[at];
+}
+
+/* `link` is the place in the MR's list that names the leaf. */
+static void drop_leaf(const struct mkey *mr, u32 *link) {
+  u32 at = *link;
+  struct leaf *leaf = &fabric->leaves[at];
+  u32 *chain = bucket_of(mr, leaf->first_page);
+  while (*chain && *chain != at)
+    chain = &fabric->leaves[*chain].next_in_bucket;
+  if (*chain)
+    STORE(chain, leaf->next_in_bucket);
+  STORE(link, leaf->next_in_mkey);
+  bit_clear(fabric->used_leaves, at);
+  fabric->leaf_hint = MIN(fabric->leaf_hint, at);
+}
+
+void odp_forget(struct mkey *mr) {
+  while (mr->first_leaf)
+    drop_leaf(mr, &mr->first_leaf);
+  mr->mapped_pages = 0;
+}
+
+static u64 end_page(const struct mkey *mr, u64 address, u64 length) {
+  return ((address + length - 1) >> mr->shift) + 1;
+}
+
+u64 odp_base_pages(const struct mkey *mr, u64 address, u64 length) {
+  return (end_page(mr, address, length) - (address >> mr->shift)) << (mr->shift - page_shift);
+}
+
+u64 odp_first_missing(const struct mkey *mr, u64 address, u64 length, bool write) {
+  u64 page = address >> mr->shift, end = end_page(mr, address, length);
+  for (const struct leaf *leaf; page < end && (leaf = find_leaf(mr, page));) {
+    u32 clear = bit_next_clear(write ? leaf->writable : leaf->readable, LEAF_PAGES, page % LEAF_PAGES);
+    page = leaf->first_page + clear;
+    if (clear < LEAF_PAGES)
+      break;
+  }
+  return page < end ? MAX(address, page << mr->shift) : address + length;
+}
+
+static bool mark(struct mkey *mr, u64 page, u64 end, bool write) {
+  for (struct leaf *leaf = NULL; page < end; page++) {
+    u32 bit = page % LEAF_PAGES;
+    if ((!leaf || !bit) && !(leaf = make_leaf(mr, page)))
+      return because(false, "the card's page tables are full");
+    mr->mapped_pages += !bit_test(leaf->readable, bit);
+    bit_set(leaf->readable, bit);
+    if (write)
+      bit_set(leaf->writable, bit);
+  }
+  return true;
+}
+
+/* A remap in place changes nothing, and only hugetlb memory refuses it within a huge page. */
+static bool meets_small_page(const struct mkey *mr, u64 address) {
+  u64 inside = (address >> page_shift | 1) << page_shift;
+  if (mr->shift == page_shift || !is_mine(&mr->o) ||
+      syscall(SYS_mremap, inside, PAGE_BYTES, PAGE_BYTES, 0L) < 0)
+    return false;
+  return because(true, "MR %#x has the HUGETLB flag, but the memory at %#" PRIx64 " is not in huge pages",
+                 mkey_key(mr), address);
+}
+
+u64 odp_map(struct mkey *mr, u64 address, u64 length, bool write) {
+  struct process *owner = process_of(&mr->o);
+  u64 first = address >> mr->shift, end = end_page(mr, address, length);
+  if (meets_small_page(mr, address))
+    return 0;
+  if (!dma_populate(owner, address, length, write))
+    return because(0,
+                   "the page fault on %#" PRIx64 " to %#" PRIx64 " in ODP MR %#x failed: the memory is not "
+                   "all mapped%s",
+                   address, address + length, mkey_key(mr), write ? " and writable" : "");
+  watch_range(owner, first << mr->shift, end << mr->shift);
+  return mark(mr, first, end, write) ? odp_base_pages(mr, address, length) : 0;
+}
+
+static size_t read_pagemap(int fd, u64 address, u64 *entries, size_t count) {
+  long bytes = syscall(SYS_pread64, fd, entries, count * sizeof(u64), (address >> page_shift) * sizeof(u64));
+  return (size_t)MAX(bytes, 0) / sizeof(u64);
+}
+
+static int open_pagemap(void) { return sys_open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC); }
+
+bool page_is_shared(u64 address) {
+  u64 entry = 0;
+  int fd = open_pagemap();
+  if (fd >= 0) {
+    read_pagemap(fd, address, &entry, 1);
+    sys_close(fd);
+  }
+  return entry & PAGEMAP_SHARED;
+}
+
+int odp_map_present(struct mkey *mr, u64 address, u64 length) {
+  static u64 entries[4096];
+  int fd = open_pagemap(), error = 0;
+  if (fd < 0)
+    return 0;
+  u64 page = address >> mr->shift, end = end_page(mr, address, length), mapped_before = mr->mapped_pages;
+  size_t batch = mr->shift == page_shift ? COUNT_OF(entries) : 1, count;
+  while (!error && page < end &&
+         (count = read_pagemap(fd, page << mr->shift, entries, MIN(batch, end - page))))
+    for (size_t i = 0; i < count && !error; i++, page++) {
+      if (!(entries[i] & PAGEMAP_PRESENT))
+        continue;
+      /* The zero page, and a page that a fork has left shared, are read-only. */
+      bool writable = mr->access & LOCAL_WRITE && entries[i] & (PAGEMAP_EXCLUSIVE | PAGEMAP_SHARED);
+      error = meets_small_page(mr, page << mr->shift) ? EINVAL
+              : mark(mr, page, page + 1, writable)    ? 0
+                                                      : ENOMEM;
+    }
+  sys_close(fd);
+  if (mr->mapped_pages != mapped_before)
+    watch_range(self, address >> mr->shift << mr->shift, end << mr->shift);
+  return error;
+}
+
+/* The driver counts runs. One starts at a mapped page, and ends with the first unmapped page whose index in
+ * the MR is a multiple of 8, or with the range. */
+static u64 count_runs(const struct mkey *mr, u64 page, u64 end) {
+  u64 counted = 0, base = mr->memory >> mr->shift;
+  const struct leaf *leaf = find_leaf(mr, page);
+  for (bool in_run = false; page < end; page++) {
+    if (page % LEAF_PAGES == 0)
+      leaf = find_leaf(mr, page);
+    bool mapped = leaf && bit_test(leaf->readable, page % LEAF_PAGES);
+    in_run |= mapped;
+    counted += in_run;
+    if (!mapped && (page - base) % ZAP_ALIGNMENT == 0)
+      in_run = false;
+    if (!leaf && !in_run)
+      page |= LEAF_PAGES - 1;
+  }
+  return counted;
+}
+
+static void unmark(struct mkey *mr, struct leaf *leaf, u64 first, u64 end) {
+  for (u64 page = MAX(first, leaf->first_page); page < MIN(end, leaf->first_page + LEAF_PAGES); page++) {
+    mr->mapped_pages -= bit_test(leaf->readable, page % LEAF_PAGES);
+    bit_clear(leaf->readable, page % LEAF_PAGES);
+    bit_clear(leaf->writable, page % LEAF_PAGES);
+  }
+}
+
+void odp_invalidate(struct mkey *mr, u64 start, u64 end_address) {
+  u64 first = start >> mr->shift, end = end_page(mr, start, end_address - start), mapped = mr->mapped_pages;
+  if (!mapped)
+    return;
+  /* An implicit MR's invalidations go to its hidden children, so its own counters never move. */
+  if (mr->mode == KEY_EXPLICIT) {
+    mr->counters[PAGE_INVALIDATIONS] += count_runs(mr, first, end);
+    mr->counters[INVALIDATIONS_HANDLED]++;
+  }
+  for (u32 *link = &mr->first_leaf; *link;) {
+    struct leaf *leaf = &fabric->leaves[*link];
+    unmark(mr, leaf, first, end);
+    if (bit_next(leaf->readable, LEAF_PAGES, 0) == LEAF_PAGES)
+      drop_leaf(mr, link);
+    else
+      link = &leaf->next_in_mkey;
+  }
+  if (mapped != mr->mapped_pages)
+    TRACE(card_of(&mr->o), invalidation, 0, mkey_key(mr), start, mapped - mr->mapped_pages);
+}

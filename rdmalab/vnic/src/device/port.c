@@ -1,0 +1,224 @@
+#include "port.h"
+
+#include "events.h"
+#include "journal.h"
+#include "queues.h"
+
+#include <arpa/inet.h>
+#include <netinet/ip.h>
+#include <stdio.h>
+
+enum {
+  FIRST_IFINDEX = 9000, /* far above a real device's, which shares the listings */
+  FIRST_NODE = 900,
+  ROCE_GIDS = 4,
+  GATEWAY = 254,
+  IB_HEADERS = 24,   /* LRH, BTH and ICRC */
+  ROCE_HEADERS = 62, /* Ethernet, IPv4, UDP, BTH, ICRC and FCS */
+  NEXT_HEADER_BTH = 0x1b,
+};
+static const u8 IPV4_SUBNET[15] = {[10] = 0xff, 0xff, 192, 0, 2}; /* reserved for documentation */
+
+struct card *card_plug(bool roce) {
+  for (struct card *card = fabric->cards; card < fabric->cards + MAX_CARDS; card++)
+    if (!card->ifindex) {
+      *card = (struct card){.roce = roce, .ifindex = FIRST_IFINDEX + fabric->cards_plugged++};
+      return card;
+    }
+  return NULL;
+}
+
+void card_unplug(struct card *card) {
+  card->unplugged = true;
+  card->settings = (struct settings){.port_down = true, .forgive_unacked = card->settings.forgive_unacked};
+  event_raise_on_card(card, IBV_EVENT_DEVICE_FATAL);
+  FOR_EACH (qp, qp)
+    if (card_of(&qp->o) == card && qp->state != IBV_QPS_RESET)
+      qp_enter_error(qp);
+  if (!card->contexts)
+    card->ifindex = 0;
+}
+
+struct card *card_by_ifindex(u32 ifindex) {
+  for (struct card *card = fabric->cards; card < fabric->cards + MAX_CARDS; card++)
+    if (card_present(card) && card->ifindex == ifindex)
+      return card;
+  return NULL;
+}
+
+void card_set_port_down(struct card *card, bool down) {
+  if (down == !!card->settings.port_down)
+    return;
+  card->settings.port_down = down;
+  card->counters[LINK_DOWNED] += down;
+  event_raise_on_card(card, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+}
+
+static struct label numbered(const char *stem, u32 number) {
+  struct label label;
+  snprintf(label.text, sizeof label.text, "%s%u", stem, number);
+  return label;
+}
+struct label card_name(const struct card *card) {
+  return numbered("mlx5_v", card_slot(card));
+}
+struct label card_node_name(const struct card *card) {
+  return numbered("uverbs", FIRST_NODE + card_slot(card));
+}
+struct label card_netdev_name(const struct card *card) {
+  return numbered("vnic", card_slot(card));
+}
+
+struct label gid_label(const u8 raw[16]) {
+  struct label label;
+  inet_ntop(AF_INET6, raw, label.text, sizeof label.text);
+  return label;
+}
+
+u64 card_guid(const struct card *card) { return UINT64_C(0x0200c0fffe000001) + card_slot(card); }
+u16 card_lid(const struct card *card) { return card->roce ? 0 : (u16)((card_slot(card) + 1) << LMC); }
+u32 card_gid_slots(const struct card *card) { return card->roce ? MAX_GIDS : MAX_GIDS / 2; }
+enum ibv_mtu card_mtu(const struct card *card) { return card->roce ? IBV_MTU_1024 : IBV_MTU_4096; }
+
+/* RoCE has each address twice, for v1 and v2: first the link-local one, then the IPv4 one. */
+bool card_gid(const struct card *card, u32 index, struct gid *gid) {
+  *gid = (struct gid){0};
+  if (index >= (card->roce ? ROCE_GIDS : 1))
+    return false;
+  gid->type = !card->roce ? GID_IB : index % 2 ? GID_ROCE_V2 : GID_ROCE_V1;
+  if (index < 2) {
+    u64 halves[2] = {htobe64(LINK_LOCAL_PREFIX), htobe64(card_guid(card))};
+    memcpy(gid->raw, halves, sizeof halves);
+  } else {
+    memcpy(gid->raw, IPV4_SUBNET, sizeof IPV4_SUBNET);
+    gid->raw[15] = (u8)(card_slot(card) + 1);
+  }
+  return true;
+}
+
+static bool is_ipv4(const u8 raw[16]) { return !memcmp(raw, IPV4_SUBNET, 12); }
+static bool is_link_local(const u8 raw[16]) { return raw[0] == 0xfe && raw[1] == 0x80; }
+
+static struct card *gid_owner(const u8 raw[16], bool roce) {
+  u32 slot = raw[15] - 1u;
+  struct gid gid;
+  struct card *card = slot < MAX_CARDS ? &fabric->cards[slot] : NULL;
+  bool owns = card && card_present(card) && card->roce == roce &&
+              card_gid(card, is_ipv4(raw) ? 2 : 0, &gid) && !memcmp(gid.raw, raw, sizeof gid.raw);
+  return owns ? card : NULL;
+}
+
+/* The kernel needs the next hop's MAC address. RoCE v1 reads it out of a link-local GID. Otherwise it asks
+ * the segment, where the other cards answer, and so does the gateway to all other IPv4 networks. */
+static int resolve_neighbour(const struct gid *source, const u8 dgid[16]) {
+  static const u8 zero[16];
+  if (!memcmp(dgid, zero, sizeof zero))
+    return because(EINVAL, "the destination GID is all zeros");
+  if (source->type == GID_ROCE_V1 && is_link_local(dgid))
+    return 0;
+  if (is_ipv4(source->raw) != is_ipv4(dgid))
+    return because(EINVAL, "source GID %s and destination GID %s are not both IPv4 or both IPv6",
+                   gid_label(source->raw).text, gid_label(dgid).text);
+  if (gid_owner(dgid, true))
+    return 0;
+  if (is_ipv4(dgid) && (memcmp(dgid, IPV4_SUBNET, sizeof IPV4_SUBNET) || dgid[15] == GATEWAY))
+    return 0;
+  if (!is_ipv4(dgid) && !is_link_local(dgid))
+    return because(ENETUNREACH, "there is no route to destination GID %s", gid_label(dgid).text);
+  return because(ETIMEDOUT, "no neighbour answers for destination GID %s, so its MAC address is unknown",
+                 gid_label(dgid).text);
+}
+
+int path_resolve(const struct card *card, const struct path *path) {
+  struct gid source;
+  if (!path->is_global)
+    return card->roce ? because(EINVAL, "a RoCE address needs a GRH, but is_global is 0") : 0;
+  if (path->sgid_index >= card_gid_slots(card))
+    return because(EINVAL, "GID index %u is outside the port's table of %u", path->sgid_index,
+                   card_gid_slots(card));
+  if (!card_gid(card, path->sgid_index, &source))
+    return because(ENODATA, "GID index %u is empty: the port has GIDs at 0 to %d", path->sgid_index,
+                   card->roce ? ROCE_GIDS - 1 : 0);
+  return card->roce ? resolve_neighbour(&source, path->dgid) : 0;
+}
+
+static struct card *lid_owner(u16 lid) {
+  u32 slot = (lid >> LMC) - 1u;
+  struct card *card = slot < MAX_CARDS ? &fabric->cards[slot] : NULL;
+  return card && card_present(card) && !card->roce ? card : NULL;
+}
+
+struct card *path_destination(const struct card *card, const struct path *path) {
+  struct card *to = card->roce ? gid_owner(path->dgid, true) : lid_owner(path->dlid);
+  if (card->settings.port_down)
+    because(0, "the port of %s is down", card_name(card).text);
+  else if (!to && card->roce)
+    because(0, "no port has destination GID %s", gid_label(path->dgid).text);
+  else if (!to)
+    because(0, "no port has destination LID %u (this port has LIDs %u to %u)", path->dlid, card_lid(card),
+            card_lid(card) + (1 << LMC) - 1);
+  else if (!card->roce && path->is_global && gid_owner(path->dgid, false) != to)
+    because(0, "the port with LID %u does not have destination GID %s", path->dlid,
+            gid_label(path->dgid).text);
+  else if (to->settings.port_down)
+    because(0, "the port of %s is down", card_name(to).text);
+  else
+    return to;
+  return NULL;
+}
+
+enum gid_type path_gid_type(const struct card *card, const struct path *path) {
+  struct gid source;
+  card_gid(card, path->sgid_index, &source);
+  return source.type;
+}
+
+static void make_ipv4_header(const struct gid *source, const struct path *path, u32 payload, u8 *place) {
+  union {
+    struct iphdr ip;
+    u16 words[10];
+  } header = {.ip = {.version = 4,
+                     .ihl = 5,
+                     .tos = path->traffic_class,
+                     .frag_off = htobe16(IP_DF),
+                     .tot_len = htobe16((u16)(payload + 52)),
+                     .ttl = path->hop_limit,
+                     .protocol = IPPROTO_UDP}};
+  memcpy(&header.ip.saddr, source->raw + 12, 4);
+  memcpy(&header.ip.daddr, path->dgid + 12, 4);
+  u32 sum = 0;
+  for (size_t i = 0; i < COUNT_OF(header.words); i++)
+    sum += header.words[i];
+  sum = (sum & 0xffff) + (sum >> 16);
+  header.ip.check = (u16) ~(sum + (sum >> 16));
+  memcpy(place, &header, sizeof header);
+}
+
+/* RoCE v2 over IPv4 leaves the first 20 bytes undefined and puts the IP header in the rest. */
+void path_make_grh(const struct card *card, const struct path *path, u32 payload, u8 grh[GRH_BYTES]) {
+  struct gid source;
+  card_gid(card, path->sgid_index, &source);
+  bool udp = source.type == GID_ROCE_V2;
+  memset(grh, 0, GRH_BYTES);
+  payload = roundup(payload, 4);
+  if (udp && is_ipv4(source.raw)) {
+    make_ipv4_header(&source, path, payload, grh + 20);
+    return;
+  }
+  struct ibv_grh header = {.version_tclass_flow =
+                               htobe32(6u << 28 | (u32)path->traffic_class << 20 | path->flow_label),
+                           .paylen = htobe16((u16)(payload + (udp ? 32 : 24))),
+                           .next_hdr = udp ? IPPROTO_UDP : NEXT_HEADER_BTH,
+                           .hop_limit = path->hop_limit};
+  memcpy(header.sgid.raw, source.raw, 16);
+  memcpy(header.dgid.raw, path->dgid, 16);
+  memcpy(grh, &header, GRH_BYTES);
+}
+
+void port_count_packets(struct card *from, struct card *to, u32 packets, u64 payload) {
+  u64 words = howmany(payload + (u64)packets * (from->roce ? ROCE_HEADERS : IB_HEADERS), 4);
+  from->counters[SENT_PACKETS] += packets;
+  from->counters[SENT_WORDS] += words;
+  to->counters[RECEIVED_PACKETS] += packets;
+  to->counters[RECEIVED_WORDS] += words;
+}

@@ -1,0 +1,296 @@
+/* The fabric: all the state of all cards, in one memfd that every attached process maps.
+ * It holds indices, never pointers. An address in it belongs to the process that owns the object. */
+#pragma once
+
+#include "base.h"
+
+#include <infiniband/mlx5dv.h>
+#include <pthread.h>
+
+enum {
+  MAX_CARDS = 64,
+  MAX_PROCESSES = 256,
+  MAX_MESSAGE = 1 << 30,
+  MAX_SEND_WQE = 1024,
+  MAX_RECEIVE_WQE = 512,
+  MAX_QUEUE_DEPTH = 1 << 15,
+  MAX_CQ_ENTRIES = 1 << 22,
+  MAX_READS = 16,
+  MAX_INDIRECTION = 4,
+  MAX_KEY_ENTRIES = 1 << 16,
+  ENTRY_BLOCKS = 1 << 19, /* of four entries, shared by all indirect keys */
+  LEAF_PAGES = 512,
+  LEAVES = 1 << 18,
+  TRACE_RECORDS = 1 << 18,
+  JOURNAL_NOTES = 1024,
+  FIRST_INDEX = 16, /* keeps clear of index 0 (none), QPs 0 and 1, and the key that ends a scatter list */
+  ANY_QP = 0xffffff,
+  PSN_MASK = 0xffffff,
+  MAX_PAGE_SIZE = 1 << 16,
+};
+
+/* Users come before what they use: this is the order in which a context is taken apart. */
+#define OBJECT_KINDS(X)                                                                                      \
+  X(qp, 1 << 14)                                                                                             \
+  X(srq, 1 << 12) X(cq, 1 << 15) X(mkey, 1 << 17) X(ah, 1 << 16) X(pd, 1 << 14) X(context, 1 << 12)          \
+      X(channel, 1 << 14)
+#define X(type, capacity) KIND_##type,
+enum kind { OBJECT_KINDS(X) KINDS };
+#undef X
+#define X(type, capacity) SLOTS_##type = (capacity) + FIRST_INDEX,
+enum { OBJECT_KINDS(X) MOST_SLOTS = SLOTS_mkey };
+#undef X
+
+struct object {
+  u32 index, context;
+  u32 number; /* what RDMA netlink calls mrn, pdn, cqn...: counted for each card */
+  u32 users;
+  u16 process;
+  u8 card, kind;
+  u32 events_due;     /* a bit for each enum ibv_event_type, and COMPLETION_EVENT */
+  u32 async_reported; /* libibverbs waits for as many acknowledgements on destroy */
+  u64 user_handle;    /* the application's struct ibv_qp, ibv_cq or ibv_srq */
+  u64 pinned_pages;
+};
+
+struct channel {
+  struct object o;
+  int reader, writer;
+};
+
+struct context {
+  struct object o;
+  u32 async_channel;
+  bool devx;
+};
+
+struct pd {
+  struct object o;
+};
+
+struct ah {
+  struct object o;
+  u32 pd;
+};
+
+enum arming { UNARMED, ARMED_SOLICITED, ARMED_ANY };
+
+struct cq {
+  struct object o;
+  u64 buffer, doorbell;
+  u32 entries, entry_size, channel;
+  u32 produced, consumed; /* `consumed` mirrors the doorbell record, and is refreshed when it looks full */
+  u32 solicited_until, armed_from;
+  u32 completion_events, demand;
+  u8 arming, arm_sequence, fired_sequence;
+  bool overrun, ignore_overrun;
+};
+
+/* A QP's own receive queue is a ring; a shared one is a linked list of the same WQEs. */
+struct rq {
+  u64 buffer, doorbell;
+  u32 slots, slot_shift, header;
+  u32 head;
+  u16 consumed;
+  bool linked;
+  /* WQEs read ahead from another process, so that most sends need one system call. */
+  u32 cached_posted, cached_first, cached_slots;
+  u8 cache[MAX_RECEIVE_WQE] __attribute__((aligned(8)));
+};
+
+struct receive {
+  u32 slot, next, count;
+  struct mlx5_wqe_data_seg segments[MAX_RECEIVE_WQE / 16];
+};
+
+struct srq {
+  struct object o;
+  u32 pd, max_sge, limit;
+  struct rq rq;
+};
+
+struct path {
+  u8 dgid[16];
+  u32 flow_label;
+  u16 dlid;
+  u8 sgid_index, hop_limit, traffic_class, sl, src_path_bits, static_rate;
+  bool is_global;
+};
+
+enum transport { RC, UC, UD, DCI, DCT };
+
+struct sq {
+  u64 buffer;
+  u32 blocks;
+  u16 done; /* counted in 64-byte blocks, like the doorbell record */
+  /* The WQE at the head, while it takes more than one attempt or burst. */
+  bool admitted, accepted, awaits_ack;
+  u8 rnr_code;
+  u32 moved, peer_epoch, timeouts, rnr_naks, flush_noted;
+  u64 resume_at, stalled_since;
+  /* Stepping and deferring. */
+  u16 released, deferred_until;
+  u32 steps;
+  u64 deferred_at, held_since;
+  /* Warnings. */
+  u16 linted;
+  u32 unsignalled;
+};
+
+struct qp {
+  struct object o;
+  enum transport transport;
+  enum ibv_qp_state state;
+  u32 pd, send_cq, recv_cq, srq, user_index;
+  u32 epoch; /* changes on reset, so that a message in flight cannot continue into a new connection */
+  u64 doorbell, dc_key;
+  struct ibv_qp_cap cap;
+  struct path path;
+  u32 dest_qpn, sq_psn, rq_psn, qkey, access;
+  u8 port, path_mtu, timeout, retry_cnt, rnr_retry, min_rnr_timer, max_rd_atomic, max_dest_rd_atomic;
+  bool signal_all, established;
+  struct sq sq;
+  struct rq rq;
+  struct receive target; /* the responder's WQE that this QP's current message fills */
+};
+
+/* As they stand in the third byte of an mkey context. */
+enum access {
+  LOCAL_READ = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_LOCAL_READ,
+  LOCAL_WRITE = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_LOCAL_WRITE,
+  REMOTE_READ = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ,
+  REMOTE_WRITE = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE,
+  REMOTE_ATOMIC = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_ATOMIC,
+  ANY_ACCESS = LOCAL_READ | LOCAL_WRITE | REMOTE_READ | REMOTE_WRITE | REMOTE_ATOMIC,
+};
+
+enum key_origin { KEY_MR, KEY_WINDOW_1, KEY_WINDOW_2, KEY_DEVX };
+enum key_mode { KEY_PINNED, KEY_EXPLICIT, KEY_IMPLICIT, KEY_KLM, KEY_KSM };
+enum odp_counter {
+  PAGE_FAULTS,
+  FAULTS_HANDLED,
+  PAGE_INVALIDATIONS,
+  INVALIDATIONS_HANDLED,
+  PAGE_PREFETCH,
+  ODP_COUNTERS
+};
+
+struct mkey {
+  struct object o;
+  u8 origin, mode, tag, access;
+  u8 shift; /* of a page in an MR, of an entity in a KSM key */
+  bool free, umr_en, en_rinval;
+  u32 pd, qpn;
+  u64 start, length; /* the addresses that the key answers to */
+  /* An MR */
+  u64 memory;
+  u32 verbs_access, first_leaf;
+  u64 lost_start, lost_end; /* pinned memory that the process has given up */
+  u64 mapped_pages, counters[ODP_COUNTERS];
+  /* An indirect key */
+  u32 first_block, capacity, entries;
+};
+
+/* Which of 512 pages of an ODP MR the card holds a translation for. */
+struct leaf {
+  u64 first_page;
+  u32 mkey, next_in_bucket, next_in_mkey;
+  BITMAP(readable, LEAF_PAGES);
+  BITMAP(writable, LEAF_PAGES);
+};
+
+#define HW_COUNTERS(X)                                                                                       \
+  X(rx_write_requests)                                                                                       \
+  X(rx_read_requests) X(rx_atomic_requests) X(rx_dct_connect) X(out_of_buffer) X(out_of_sequence)            \
+      X(duplicate_request) X(rnr_nak_retry_err) X(packet_seq_err) X(implied_nak_seq_err)                     \
+          X(local_ack_timeout_err) X(req_transport_retries_exceeded) X(req_rnr_retries_exceeded)             \
+              X(resp_local_length_error) X(resp_cqe_error) X(req_cqe_error) X(req_remote_invalid_request)    \
+                  X(req_remote_access_errors) X(resp_remote_access_errors) X(resp_cqe_flush_error)           \
+                      X(req_cqe_flush_error)
+#define X(name) COUNTER_##name,
+enum counter {
+  HW_COUNTERS(X) HW_COUNTER_COUNT,
+  SENT_WORDS = HW_COUNTER_COUNT,
+  SENT_PACKETS,
+  RECEIVED_WORDS,
+  RECEIVED_PACKETS,
+  LINK_DOWNED,
+  QKEY_VIOLATIONS,
+  COUNTERS
+};
+#undef X
+
+/* What the X-ray can change. Zero is a plain card. */
+#define SETTINGS(X)                                                                                          \
+  X(tracers)                                                                                                 \
+  X(explain) X(warn) X(paused) X(defer_ns) X(portable_arming) X(port_down) X(no_odp) X(no_devx)              \
+      X(drop_packets) X(registration_errno) X(fault_ns) X(fault_page_ns) X(memlock_bytes) X(forgive_unacked)
+struct settings {
+#define X(name) i64 name;
+  SETTINGS(X)
+#undef X
+};
+
+struct card {
+  u32 ifindex; /* never reused; 0 in an empty slot */
+  u32 contexts, numbers[KINDS];
+  bool roce, unplugged;
+  struct settings settings;
+  u64 counters[COUNTERS] __attribute__((aligned(64)));
+  u64 cached_counters[HW_COUNTER_COUNT], cached_at;
+};
+
+struct range {
+  u64 start, end;
+};
+
+struct process {
+  pid_t pid;             /* 0 in an empty slot */
+  pthread_mutex_t alive; /* robust, and held by its NIC thread: the kernel lets go on death and on exec */
+  u64 zeros, sink;       /* stand in for pinned pages that it has given up */
+  u64 pinned_pages, wakes_at;
+  u32 bell; /* the futex on which its NIC thread sleeps */
+  u32 unwatched_count;
+  struct range unwatched[32]; /* faulted in by other processes, which cannot watch it (watch.c) */
+} __attribute__((aligned(64)));
+
+struct trace_record {
+  u64 time;
+  pid_t pid;
+  u32 ifindex, event, qpn;
+  u64 values[5];
+};
+
+struct note {
+  u64 time;
+  pid_t pid;
+  u32 ifindex, kind, qpn, code;
+  char subject[36], text[448];
+};
+
+struct fabric {
+  u64 size, token;
+  pid_t founder;
+  u32 cards_plugged, epochs;
+  pthread_mutex_t lock __attribute__((aligned(64)));
+  pid_t holder;
+  u32 waiters __attribute__((aligned(64)));
+  u32 cursor[KINDS] __attribute__((aligned(64)));
+  u32 leaf_hint;
+  u64 traced, noted;
+  struct card cards[MAX_CARDS];
+  struct process processes[MAX_PROCESSES];
+  BITMAP(used[KINDS], MOST_SLOTS);
+  BITMAP(has_events[KINDS], MOST_SLOTS);
+  BITMAP(used_blocks, ENTRY_BLOCKS);
+  BITMAP(used_leaves, LEAVES);
+#define X(type, capacity) struct type type[SLOTS_##type];
+  OBJECT_KINDS(X)
+#undef X
+  struct mlx5_wqe_data_seg entries[ENTRY_BLOCKS * 4];
+  u32 buckets[LEAVES / 4];
+  struct leaf leaves[LEAVES];
+  struct trace_record trace[TRACE_RECORDS];
+  struct note journal[JOURNAL_NOTES];
+  u8 uar[MAX_PROCESSES][MAX_PAGE_SIZE] __attribute__((aligned(MAX_PAGE_SIZE)));
+};

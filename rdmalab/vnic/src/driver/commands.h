@@ -1,0 +1,85 @@
+/* The uverbs commands. A handler runs under the lock, and returns 0 or an errno with a cause. */
+#pragma once
+
+#include "../device/journal.h"
+#include "../device/port.h"
+#include "driver.h"
+
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/mlx5-abi.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+
+enum { MAX_ATTRIBUTES = 32, MAX_SGE = 30, MAX_SRQ_SGE = 31, COMPLETION_VECTORS = 8, CLOCK_KHZ = 1000000 };
+
+struct call {
+  struct context *context;
+  struct card *card;
+  struct driver_reply *reply;
+  /* A method's attributes. */
+  struct ib_uverbs_attr attributes[MAX_ATTRIBUTES];
+  u32 attribute_count;
+  bool bad_pointer;
+  /* A write command's structs, the core's and then mlx5's. Short ones are padded with zeros. */
+  void *in, *out, *mlx5_in, *mlx5_out;
+  u32 out_size;
+};
+
+/* attributes.c */
+struct ib_uverbs_attr *attribute(struct call *call, u16 id);
+u64 attribute_value(struct call *call, u16 id);
+u32 attribute_size(struct call *call, u16 id);
+void attribute_read(struct call *call, u16 id, void *data, size_t size);
+void attribute_write(struct call *call, u16 id, const void *data, size_t size);
+/* The object of that handle in the caller's context, or NULL with a cause. */
+void *owned(const struct call *call, enum kind kind, u64 handle);
+#define OWNED(type, handle) ((struct type *)owned(call, KIND_##type, handle))
+void *created(const struct call *call, enum kind kind);
+#define CREATE(type) ((struct type *)created(call, KIND_##type))
+int destroy_unless_used(struct object *o, const char *users);
+int check_port(u32 port);
+
+/* pinning.c: `reserve` checks the memlock limit, `charge` counts the pages against an object. */
+u64 pages_spanned(u64 address, u64 length);
+int pin_reserve(const struct card *card, u64 pages);
+void pin_charge(struct object *o, u64 pages);
+int pin_queue(struct object *o, u64 buffer, u64 length, u64 doorbell);
+
+#define WRITE_COMMANDS(X)                                                                                    \
+  X(GET_CONTEXT, get_context)                                                                                \
+  X(QUERY_DEVICE, query_device) X(QUERY_PORT, query_port) X(ALLOC_PD, alloc_pd) X(DEALLOC_PD, dealloc_pd)    \
+      X(CREATE_AH, create_ah) X(DESTROY_AH, destroy_ah) X(REG_MR, reg_mr) X(REREG_MR, rereg_mr)              \
+          X(DEREG_MR, dereg_mr) X(ALLOC_MW, alloc_mw) X(DEALLOC_MW, dealloc_mw)                              \
+              X(CREATE_COMP_CHANNEL, create_comp_channel) X(CREATE_CQ, create_cq) X(RESIZE_CQ, resize_cq)    \
+                  X(DESTROY_CQ, destroy_cq) X(CREATE_QP, create_qp) X(QUERY_QP, query_qp)                    \
+                      X(MODIFY_QP, modify_qp) X(DESTROY_QP, destroy_qp) X(CREATE_SRQ, create_srq)            \
+                          X(CREATE_XSRQ, create_srq_ex) X(MODIFY_SRQ, modify_srq) X(QUERY_SRQ, query_srq)    \
+                              X(DESTROY_SRQ, destroy_srq)
+#define EXTENDED_COMMANDS(X)                                                                                 \
+  X(QUERY_DEVICE, query_device_ex)                                                                           \
+  X(CREATE_CQ, create_cq_ex) X(CREATE_QP, create_qp_ex) X(MODIFY_QP, modify_qp_ex)
+#define METHODS(X)                                                                                           \
+  X(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_ENTRY, query_gid)                                          \
+  X(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_TABLE, query_gid_table)                                    \
+  X(UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, advise_mr)                                                    \
+  X(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC, alloc_uar)                                             \
+  X(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY, destroy_uar)                                         \
+  X(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, devx_general_cmd)                                        \
+  X(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, devx_obj_create)                                \
+  X(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY, devx_obj_query)                                  \
+  X(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, devx_obj_destroy)
+
+#define X(code, name) int handle_##name(struct call *call);
+WRITE_COMMANDS(X)
+EXTENDED_COMMANDS(X)
+#undef X
+#define X(object, method, name) int handle_##name(struct call *call);
+    METHODS(X)
+#undef X
+
+    /* qp_states.c */
+    int check_transition(const struct qp *qp, enum ibv_qp_state from, enum ibv_qp_state to, u32 mask);
+
+/* queues.c: how many acknowledgements libibverbs is told to wait for when it destroys the object. Its own
+ * count is at that offset in its struct. */
+u32 events_to_await(const struct object *o, u32 fetched, size_t acknowledged_at);

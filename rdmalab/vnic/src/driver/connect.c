@@ -1,0 +1,145 @@
+/* Giving a QP or an address handle its destination, and a QP its other attributes. */
+#include "../device/events.h"
+#include "../device/queues.h"
+#include "commands.h"
+
+static struct path path_of(const struct ib_uverbs_qp_dest *dest) {
+  struct path path = {.flow_label = dest->flow_label,
+                      .dlid = dest->dlid,
+                      .sgid_index = dest->sgid_index,
+                      .hop_limit = dest->hop_limit,
+                      .traffic_class = dest->traffic_class,
+                      .sl = dest->sl & 15,
+                      .src_path_bits = dest->src_path_bits,
+                      .static_rate = dest->static_rate,
+                      .is_global = dest->is_global};
+  memcpy(path.dgid, dest->dgid, sizeof path.dgid);
+  return path;
+}
+
+int handle_create_ah(struct call *call) {
+  const struct ib_uverbs_create_ah *in = call->in;
+  struct mlx5_ib_create_ah_resp *mlx5 = call->mlx5_out;
+  struct path path = {.sgid_index = in->attr.grh.sgid_index, .is_global = in->attr.is_global};
+  memcpy(path.dgid, in->attr.grh.dgid, sizeof path.dgid);
+  struct pd *pd = OWNED(pd, in->pd_handle);
+  int error = !pd || check_port(in->attr.port_num) ? EINVAL : path_resolve(call->card, &path);
+  struct ah *ah = error ? NULL : CREATE(ah);
+  if (!ah)
+    return error ? error : ENOMEM;
+  ah->pd = pd->o.index;
+  pd->o.users++;
+  ((struct ib_uverbs_create_ah_resp *)call->out)->ah_handle = ah->o.index;
+  *mlx5 = (struct mlx5_ib_create_ah_resp){.response_length = sizeof *mlx5,
+                                          .dmac = {2, 0, 0xc0, 0, 0, path.dgid[15]}};
+  return 0;
+}
+
+int handle_destroy_ah(struct call *call) {
+  struct ah *ah = OWNED(ah, ((struct ib_uverbs_destroy_ah *)call->in)->ah_handle);
+  return ah ? destroy_unless_used(&ah->o, "nothing") : ENOENT;
+}
+
+static int check_address(const struct qp *qp, const struct ib_uverbs_qp_dest *dest) {
+  struct path path = path_of(dest);
+  struct gid source;
+  const struct card *card = card_of(&qp->o);
+  if (check_port(dest->port_num))
+    return EINVAL;
+  /* A DC QP has no one destination: each work request brings its own. */
+  if (qp->transport >= DCI && path.is_global && card_gid(card, path.sgid_index, &source))
+    return 0;
+  return path_resolve(card, &path);
+}
+
+static int check_values(const struct qp *qp, const struct ib_uverbs_modify_qp *in) {
+  u32 mask = in->attr_mask;
+  if (mask & IBV_QP_PORT && check_port(in->port_num))
+    return EINVAL;
+  if (mask & IBV_QP_PKEY_INDEX && in->pkey_index)
+    return because(EINVAL, "pkey_index is %u, but the port has one P_Key, at index 0", in->pkey_index);
+  if (mask & IBV_QP_PATH_MTU && (in->path_mtu < IBV_MTU_256 || in->path_mtu > IBV_MTU_4096))
+    return because(EINVAL, "path_mtu is %u, but it is a code from IBV_MTU_256 (1) to IBV_MTU_4096 (5)",
+                   in->path_mtu);
+  if (mask & IBV_QP_MAX_QP_RD_ATOMIC && in->max_rd_atomic > MAX_READS)
+    return because(EINVAL, "max_rd_atomic is %u, but the device allows %d", in->max_rd_atomic, MAX_READS);
+  if (mask & IBV_QP_MAX_DEST_RD_ATOMIC && in->max_dest_rd_atomic > MAX_READS)
+    return because(EINVAL, "max_dest_rd_atomic is %u, but the device allows %d", in->max_dest_rd_atomic,
+                   MAX_READS);
+  if (mask & IBV_QP_ALT_PATH)
+    return because(EOPNOTSUPP, "the device has no automatic path migration");
+  return mask & IBV_QP_AV ? check_address(qp, &in->dest) : 0;
+}
+
+/* The card keeps as many bits of each value as its field has. */
+static void set_values(struct qp *qp, const struct ib_uverbs_modify_qp *in) {
+#define SET(bit, field, value)                                                                               \
+  if (in->attr_mask & IBV_QP_##bit)                                                                          \
+  qp->field = value
+  SET(ACCESS_FLAGS, access,
+      in->qp_access_flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC));
+  SET(PORT, port, in->port_num);
+  SET(QKEY, qkey, in->qkey);
+  SET(AV, path, path_of(&in->dest));
+  SET(PATH_MTU, path_mtu, in->path_mtu);
+  SET(TIMEOUT, timeout, in->timeout & 31);
+  SET(RETRY_CNT, retry_cnt, in->retry_cnt & 7);
+  SET(RNR_RETRY, rnr_retry, in->rnr_retry & 7);
+  SET(MIN_RNR_TIMER, min_rnr_timer, in->min_rnr_timer & 31);
+  SET(RQ_PSN, rq_psn, in->rq_psn & PSN_MASK);
+  SET(SQ_PSN, sq_psn, in->sq_psn & PSN_MASK);
+  SET(MAX_QP_RD_ATOMIC, max_rd_atomic, in->max_rd_atomic);
+  SET(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, in->max_dest_rd_atomic);
+  SET(DEST_QPN, dest_qpn, in->dest_qp_num & ANY_QP);
+}
+
+static void enter_state(struct qp *qp, enum ibv_qp_state state) {
+  i64 budget = DOORBELL_BUDGET;
+  if (state == IBV_QPS_ERR)
+    qp_enter_error(qp);
+  else
+    qp_set_state(qp, state);
+  if (state >= IBV_QPS_RTS) {
+    sq_run(qp, sq_posted(qp), &budget);
+  } else if (state == IBV_QPS_RESET) {
+    sq_reset(qp);
+    qp->rq.head = qp->rq.consumed = 0;
+    qp->rq.cached_posted = 0;
+    qp->established = false;
+    qp->epoch = ++fabric->epochs;
+  }
+}
+
+int handle_modify_qp(struct call *call) {
+  const struct ib_uverbs_modify_qp *in = call->in;
+  struct qp *qp = OWNED(qp, in->qp_handle);
+  if (!qp)
+    return EINVAL;
+  enum ibv_qp_state from = qp->state, to = in->attr_mask & IBV_QP_STATE ? in->qp_state : from;
+  if (in->attr_mask & IBV_QP_CUR_STATE && in->cur_qp_state != from)
+    return because(EINVAL, "cur_qp_state is %s, but QP %u is in %s", state_name(in->cur_qp_state),
+                   qp->o.index, state_name(from));
+  int error = check_transition(qp, from, to, in->attr_mask);
+  if (error)
+    return error;
+  if ((error = check_values(qp, in))) {
+    cause_prefix("QP %u cannot move to %s: ", qp->o.index, state_name(to));
+    return error;
+  }
+  set_values(qp, in);
+  enter_state(qp, to);
+  if (to == IBV_QPS_SQD && in->attr_mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && in->en_sqd_async_notify)
+    event_raise(&qp->o, IBV_EVENT_SQ_DRAINED);
+  call->reply->wrap_kind = KIND_qp;
+  call->reply->user_handle = qp->o.user_handle;
+  return 0;
+}
+
+int handle_modify_qp_ex(struct call *call) {
+  struct mlx5_ib_modify_qp_resp *mlx5 = call->mlx5_out;
+  ((struct ib_uverbs_ex_modify_qp_resp *)call->out)->response_length =
+      sizeof(struct ib_uverbs_ex_modify_qp_resp);
+  mlx5->response_length = sizeof *mlx5;
+  mlx5->dctn = ((struct ib_uverbs_modify_qp *)call->in)->qp_handle;
+  return handle_modify_qp(call);
+}

@@ -1,0 +1,19 @@
+/* What the edge asks of the driver: the file operations of a uverbs device node. */
+#pragma once
+
+#include "../device/fabric.h"
+
+struct driver_reply {
+  int channel_fd; /* a new event file, which the edge must know again when it is closed; or -1 */
+  int wrap_kind;  /* KIND_cq or KIND_qp, if the edge can now wrap `user_handle`; else -1 */
+  u64 user_handle;
+};
+
+/* Each takes the lock itself, and returns 0 or an errno. */
+int driver_open(u32 ifindex, u32 *context);
+int driver_ioctl(u32 context, u64 header, struct driver_reply *reply);
+int driver_mmap(u32 context, size_t length, off_t offset, void **mapping);
+void driver_close(u32 context);
+void driver_close_channel(int fd);
+
+bool has_capability(int capability);

@@ -1,0 +1,160 @@
+/* What the card says about itself. It advertises nothing that it lacks. */
+#include "../device/events.h"
+#include "commands.h"
+
+enum {
+  MELLANOX = 0x02c9,
+  CONNECTX_5 = 4119,
+  ACK_DELAY = 16,
+  WIDTH_4X = 2,
+  SPEED_EDR = 32,
+};
+
+int handle_get_context(struct call *call) {
+  const struct mlx5_ib_alloc_ucontext_req_v2 *wanted = call->mlx5_in;
+  struct ib_uverbs_get_context_resp *out = call->out;
+  struct context *context = call->context;
+  if (context->async_channel)
+    return because(EINVAL, "this file already has a context");
+  context->devx = wanted->flags & MLX5_IB_ALLOC_UCTX_DEVX;
+  if (context->devx && call->card->settings.no_devx)
+    return EOPNOTSUPP; /* no cause: libmlx5 always asks, then goes on without */
+  struct channel *channel = channel_new(call->card);
+  if (!channel)
+    return because(errno, "there is no file descriptor left for asynchronous events");
+  channel->o.users = 1;
+  context->async_channel = channel->o.index;
+  out->async_fd = (u32)(call->reply->channel_fd = channel->reader);
+  out->num_comp_vectors = COMPLETION_VECTORS;
+  *(struct mlx5_ib_alloc_ucontext_resp *)call->mlx5_out = (struct mlx5_ib_alloc_ucontext_resp){
+      .qp_tab_size = SLOTS_qp - FIRST_INDEX,
+      .bf_reg_size = 512,
+      .cache_line_size = 64,
+      .max_sq_desc_sz = MAX_SEND_WQE,
+      .max_rq_desc_sz = MAX_RECEIVE_WQE,
+      .max_send_wqebb = MAX_QUEUE_DEPTH,
+      .max_recv_wr = MAX_QUEUE_DEPTH,
+      .max_srq_recv_wr = MAX_QUEUE_DEPTH,
+      .num_ports = 1,
+      .comp_mask = 1 << 5, /* MKEY_UPDATE_TAG, which older headers lack */
+      .response_length = sizeof(struct mlx5_ib_alloc_ucontext_resp),
+      .cqe_version = 1,
+      .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+      .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
+      .log_uar_size = page_shift,
+      .num_uars_per_page = 1};
+  return 0;
+}
+
+int handle_query_device(struct call *call) {
+  *(struct ib_uverbs_query_device_resp *)call->out = (struct ib_uverbs_query_device_resp){
+      .fw_ver = UINT64_C(16) << 32 | 35 << 16,
+      .node_guid = htobe64(card_guid(call->card)),
+      .sys_image_guid = htobe64(card_guid(call->card)),
+      .max_mr_size = UINT64_MAX,
+      .page_size_cap = ~UINT64_C(4095),
+      .vendor_id = MELLANOX,
+      .vendor_part_id = CONNECTX_5,
+      .max_qp = SLOTS_qp - FIRST_INDEX,
+      .max_qp_wr = MAX_QUEUE_DEPTH,
+      .device_cap_flags = IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_PORT_ACTIVE_EVENT |
+                          IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
+                          IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
+      .max_sge = MAX_SGE,
+      .max_sge_rd = MAX_SGE,
+      .max_cq = SLOTS_cq - FIRST_INDEX,
+      .max_cqe = MAX_CQ_ENTRIES - 1,
+      .max_mr = SLOTS_mkey - FIRST_INDEX,
+      .max_pd = SLOTS_pd - FIRST_INDEX,
+      .max_qp_rd_atom = MAX_READS,
+      .max_res_rd_atom = MAX_READS * (SLOTS_qp - FIRST_INDEX),
+      .max_qp_init_rd_atom = MAX_READS,
+      .atomic_cap = IBV_ATOMIC_HCA,
+      .max_mw = SLOTS_mkey - FIRST_INDEX,
+      .max_ah = SLOTS_ah - FIRST_INDEX,
+      .max_srq = SLOTS_srq - FIRST_INDEX,
+      .max_srq_wr = MAX_QUEUE_DEPTH - 1,
+      .max_srq_sge = MAX_SRQ_SGE,
+      .max_pkeys = 1,
+      .local_ca_ack_delay = ACK_DELAY,
+      .phys_port_cnt = 1};
+  return 0;
+}
+
+int handle_query_device_ex(struct call *call) {
+  struct ib_uverbs_ex_query_device_resp *out = call->out;
+  handle_query_device(call);
+  out->response_length = MIN(call->out_size, sizeof *out);
+  out->device_cap_flags_ex = out->base.device_cap_flags;
+  out->timestamp_mask = INT64_MAX;
+  out->hca_core_clock = CLOCK_KHZ;
+  if (call->card->settings.no_odp)
+    return 0;
+  out->odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+  out->odp_caps.per_transport_caps.rc_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
+                                                 IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+                                                 IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_SRQ_RECV;
+  out->odp_caps.per_transport_caps.ud_odp_caps = IBV_ODP_SUPPORT_SEND;
+  return 0;
+}
+
+int handle_query_port(struct call *call) {
+  const struct card *card = call->card;
+  bool down = card->settings.port_down;
+  *(struct ib_uverbs_query_port_resp *)call->out = (struct ib_uverbs_query_port_resp){
+      .port_cap_flags = card->roce ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_SYS_IMAGE_GUID_SUP,
+      .max_msg_sz = MAX_MESSAGE,
+      .qkey_viol_cntr = (u32)card->counters[QKEY_VIOLATIONS],
+      .gid_tbl_len = card_gid_slots(card),
+      .pkey_tbl_len = 1,
+      .lid = card_lid(card),
+      .sm_lid = card->roce ? 0 : SM_LID,
+      .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+      .max_mtu = IBV_MTU_4096,
+      .active_mtu = (u8)card_mtu(card),
+      .lmc = card->roce ? 0 : LMC,
+      .max_vl_num = !card->roce,
+      .subnet_timeout = card->roce ? 0 : 18,
+      .active_width = WIDTH_4X,
+      .active_speed = SPEED_EDR,
+      .phys_state = down ? PHYSICAL_DISABLED : PHYSICAL_UP,
+      .link_layer = card->roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
+      .flags = card->roce ? IBV_QPF_GRH_REQUIRED : 0};
+  return check_port(((struct ib_uverbs_query_port *)call->in)->port_num);
+}
+
+static bool gid_entry(const struct card *card, u32 index, struct ib_uverbs_gid_entry *entry) {
+  struct gid gid;
+  bool exists = card_gid(card, index, &gid);
+  *entry = (struct ib_uverbs_gid_entry){.gid_index = index, .port_num = 1, .gid_type = gid.type};
+  memcpy(entry->gid, gid.raw, sizeof gid.raw);
+  return exists;
+}
+
+int handle_query_gid(struct call *call) {
+  struct ib_uverbs_gid_entry entry;
+  u64 index = attribute_value(call, UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX);
+  if (check_port((u32)attribute_value(call, UVERBS_ATTR_QUERY_GID_ENTRY_PORT)))
+    return EINVAL;
+  if (index >= card_gid_slots(call->card) || attribute_value(call, UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS))
+    return because(EINVAL, "GID index %" PRIu64 " is outside the port's table of %u, or a flag is set", index,
+                   card_gid_slots(call->card));
+  if (!gid_entry(call->card, (u32)index, &entry))
+    return ENODATA; /* no cause: programs walk the table */
+  attribute_write(call, UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, &entry, sizeof entry);
+  return 0;
+}
+
+int handle_query_gid_table(struct call *call) {
+  struct ib_uverbs_gid_entry entries[MAX_GIDS];
+  u64 count = 0;
+  while (gid_entry(call->card, (u32)count, &entries[count]))
+    count++;
+  if (attribute_value(call, UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE) != sizeof *entries ||
+      attribute_value(call, UVERBS_ATTR_QUERY_GID_TABLE_FLAGS) ||
+      attribute_size(call, UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES) < count * sizeof *entries)
+    return because(EINVAL, "the table has %" PRIu64 " entries, which do not fit, or a flag is set", count);
+  attribute_write(call, UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, entries, count * sizeof *entries);
+  attribute_write(call, UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, &count, sizeof count);
+  return 0;
+}

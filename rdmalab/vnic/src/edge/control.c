@@ -1,0 +1,130 @@
+/* What rdmalab's Python calls, through ctypes. A card is named by its ifindex. Functions that return a
+ * number return a negative errno on failure. */
+#include "../device/journal.h"
+#include "../device/port.h"
+#include "../device/queues.h"
+#include "edge.h"
+
+#include <stdlib.h>
+
+static const struct {
+  const char *name;
+  size_t offset;
+} setting_places[] = {
+#define X(name) {#name, offsetof(struct settings, name)},
+    SETTINGS(X)
+#undef X
+};
+
+/* Takes the lock if, and only if, it finds the card. */
+static struct card *lock_card(u32 ifindex) {
+  errno = ENODEV;
+  if (!fabric_reachable())
+    return NULL;
+  errno = EBUSY;
+  if (!fabric_lock())
+    return NULL;
+  struct card *card = card_by_ifindex(ifindex);
+  if (!card) {
+    fabric_unlock();
+    errno = ENODEV;
+  }
+  return card;
+}
+
+/* Joins the fabric that the environment names, if asked to and it is there, or else founds one. */
+EXPORT int rdmalab_vnic_start(bool inherit, bool attach) {
+  int error = (inherit ? fabric_reachable() : !!fabric) ? 0 : fabric_found();
+  if (!error && attach)
+    attach_to_process();
+  return -error;
+}
+
+EXPORT const char *rdmalab_vnic_address(void) { return fabric_address(); }
+
+EXPORT i64 rdmalab_vnic_plug(bool roce) {
+  if (!fabric_lock())
+    return -EBUSY;
+  processes_reap();
+  const struct card *card = card_plug(roce);
+  i64 ifindex = card ? (i64)card->ifindex : -ENOSPC;
+  fabric_unlock();
+  return ifindex;
+}
+
+EXPORT int rdmalab_vnic_unplug(u32 ifindex) {
+  struct card *card = lock_card(ifindex);
+  if (!card)
+    return -errno;
+  card_unplug(card);
+  fabric_unlock();
+  return 0;
+}
+
+/* Sets `*value` to the setting after `change`, which is 'g' to get, 's' to set or 'a' to add. */
+EXPORT int rdmalab_vnic_setting(u32 ifindex, const char *name, char change, i64 *value) {
+  size_t which = 0;
+  while (which < COUNT_OF(setting_places) && strcmp(setting_places[which].name, name))
+    which++;
+  if (which == COUNT_OF(setting_places))
+    return -ENOENT;
+  struct card *card = lock_card(ifindex);
+  if (!card)
+    return -errno;
+  i64 *setting = (i64 *)((char *)&card->settings + setting_places[which].offset);
+  *value = change == 's' ? *value : change == 'a' ? *setting + *value : *setting;
+  if (setting == &card->settings.port_down)
+    card_set_port_down(card, *value);
+  if (*setting != *value && (setting == &card->settings.paused || setting == &card->settings.defer_ns))
+    for (struct process *process = fabric->processes; process < fabric->processes + MAX_PROCESSES; process++)
+      if (process->pid)
+        process_wake(process);
+  *setting = *value;
+  fabric_unlock();
+  return 0;
+}
+
+/* Returns the QP whose work request was released, or 0 if none was waiting. */
+EXPORT i64 rdmalab_vnic_step(u32 ifindex, u32 qpn) {
+  if (self)
+    engine_check_doorbells();
+  const struct card *card = lock_card(ifindex);
+  if (!card)
+    return -errno;
+  const struct qp *qp = sq_step(card, qpn);
+  i64 stepped = qp ? qp->o.index : 0;
+  fabric_unlock();
+  return stepped;
+}
+
+static void report_cards(struct buffer *json) {
+  const char *comma = "";
+  buffer_printf(json, "[");
+  for (const struct card *card = fabric->cards; card < fabric->cards + MAX_CARDS; card++)
+    if (card_present(card)) {
+      buffer_printf(json, "%s{\"ifindex\":%u,\"name\":\"%s\",\"link_layer\":\"%s\"}", comma, card->ifindex,
+                    card_name(card).text, card->roce ? "roce" : "ib");
+      comma = ",";
+    }
+  buffer_printf(json, "]");
+}
+
+/* Fills `json` with the "cards", or with one card's "objects", or its "trace" or "journal" from position
+ * `since` on. The caller hands it to rdmalab_vnic_free. */
+EXPORT int rdmalab_vnic_report(u32 ifindex, const char *what, u64 since, struct buffer *json) {
+  bool about_all = !strcmp(what, "cards");
+  const struct card *card = about_all ? NULL : lock_card(ifindex);
+  if (about_all ? !fabric_reachable() || !fabric_lock() : !card)
+    return about_all ? -ENODEV : -errno;
+  processes_reap();
+  if (about_all)
+    report_cards(json);
+  else if (!strcmp(what, "objects"))
+    inspect_report(json, card);
+  else
+    (strcmp(what, "trace") ? journal_report : trace_report)(json, card, since);
+  fabric_unlock();
+  return json->failed ? -ENOMEM : 0;
+}
+
+EXPORT void rdmalab_vnic_free(struct buffer *json) { buffer_free(json); }

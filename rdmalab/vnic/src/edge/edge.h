@@ -1,0 +1,80 @@
+/* The edge: the libc functions that we stand in for, and the files that they hand out. */
+#pragma once
+
+#include "../device/fabric.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* Exports `function` as `symbol`, for LD_PRELOAD, and lists it for attach.c. */
+struct hook {
+  const char *symbol;
+  void *function;
+};
+#define HOOK(symbol, function)                                                                               \
+  extern __typeof__(function) exported_##symbol __asm__(#symbol) EXPORT __attribute__((alias(#function)));   \
+  static const struct hook hook_entry_##symbol                                                               \
+      __attribute__((used, section("vnic_hooks"), aligned(16))) = {#symbol, function}
+
+/* libc's own functions, or those of a library that is preloaded after us. */
+struct next {
+  int (*openat)(int, const char *, int, ...);
+  FILE *(*fopen)(const char *, const char *);
+  int (*close)(int);
+  int (*ioctl)(int, unsigned long, ...);
+  DIR *(*opendir)(const char *);
+  struct dirent64 *(*readdir64)(DIR *);
+  int (*closedir)(DIR *);
+  int (*faccessat)(int, const char *, int, int);
+  int (*socket)(int, int, int);
+  ssize_t (*sendto)(int, const void *, size_t, int, const struct sockaddr *, socklen_t);
+  ssize_t (*sendmsg)(int, const struct msghdr *, int);
+  ssize_t (*recvfrom)(int, void *, size_t, int, struct sockaddr *, socklen_t *);
+  ssize_t (*recvmsg)(int, struct msghdr *, int);
+};
+const struct next *next(void);
+
+static inline int fail(int error) {
+  errno = error;
+  return -1;
+}
+
+/* files.c */
+enum file_type { FILE_DEVICE, FILE_CHANNEL, FILE_DIRECTORY, FILE_NETLINK };
+enum { PATH_BYTES = 256 };
+struct file {
+  enum file_type type;
+  u32 context;
+  bool has_real_side; /* the kernel has this directory, or RDMA netlink, too */
+  struct buffer data; /* names to list, or replies to receive */
+  size_t position;
+  char path[PATH_BYTES];
+  struct dirent64 entry;
+};
+struct file *file_of(int fd, enum file_type type);
+struct file *file_adopt(int fd, enum file_type type);
+/* Call it before the descriptor closes, and when libc hands out its number afresh. */
+void file_forget(int fd);
+
+/* sysfs.c */
+enum node_type { NODE_REAL, NODE_MISSING, NODE_FILE, NODE_DIRECTORY, NODE_SHARED_DIRECTORY, NODE_DEVICE };
+struct node {
+  enum node_type type;
+  int error;
+  u32 ifindex;
+  struct buffer content; /* a file's text, or a directory's names, each after its d_type and before a NUL */
+};
+struct node sysfs_look_up(const char *path);
+
+/* nldev.c: returns whether the kernel, where it has RDMA, must answer too. */
+bool nldev_answer(const void *request, size_t length, bool has_kernel, struct buffer *replies);
+
+/* provider.c */
+void provider_wrap(enum kind kind, u64 user_handle, int device_fd);
+
+/* attach.c */
+void attach_to_process(void);
+void attach_to_new_libraries(void);

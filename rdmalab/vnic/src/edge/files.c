@@ -1,0 +1,82 @@
+/* The table of our file descriptors, and what becomes of them on close and on fork. */
+#include "../device/keys.h"
+#include "../device/queues.h"
+#include "../driver/driver.h"
+#include "edge.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+enum { MOST_FILES = 1 << 20 };
+
+static struct file *files[MOST_FILES];
+static struct next functions;
+static pid_t process;
+
+const struct next *next(void) {
+#define RESOLVE(name) functions.name = dlsym(RTLD_NEXT, #name)
+  if (!LOAD(&functions.recvmsg)) {
+    RESOLVE(openat), RESOLVE(fopen), RESOLVE(close), RESOLVE(ioctl), RESOLVE(opendir), RESOLVE(readdir64);
+    RESOLVE(closedir), RESOLVE(faccessat), RESOLVE(socket), RESOLVE(sendto), RESOLVE(sendmsg),
+        RESOLVE(recvfrom);
+    STORE(&functions.recvmsg, dlsym(RTLD_NEXT, "recvmsg"));
+  }
+  return &functions;
+}
+
+static struct file *any_file(int fd) { return fd >= 0 && fd < MOST_FILES ? LOAD(&files[fd]) : NULL; }
+
+struct file *file_of(int fd, enum file_type type) {
+  struct file *file = any_file(fd);
+  return file && file->type == type ? file : NULL;
+}
+
+void file_forget(int fd) {
+  /* A vfork child shares this memory but not the descriptors: what it closes stays open for us. */
+  if (!any_file(fd) || getpid() != process)
+    return;
+  int saved = errno;
+  struct file *file = __atomic_exchange_n(&files[fd], NULL, __ATOMIC_ACQ_REL);
+  if (!file)
+    return;
+  if (file->type == FILE_DEVICE)
+    driver_close(file->context);
+  else if (file->type == FILE_CHANNEL)
+    driver_close_channel(fd);
+  buffer_free(&file->data);
+  free(file);
+  errno = saved;
+}
+
+struct file *file_adopt(int fd, enum file_type type) {
+  if (type != FILE_CHANNEL || !file_of(fd, FILE_CHANNEL))
+    file_forget(fd);
+  if (any_file(fd))
+    return any_file(fd);
+  struct file *file = fd >= 0 && fd < MOST_FILES ? calloc(1, sizeof *file) : NULL;
+  if (file) {
+    file->type = type;
+    STORE(&files[fd], file);
+  }
+  return file;
+}
+
+static int hook_close(int fd) {
+  file_forget(fd);
+  return next()->close(fd);
+}
+HOOK(close, hook_close);
+
+/* A fork write-protects the parent's pages, so the kernel takes them from the card. */
+static void in_parent(void) { memory_changing(0, -PAGE_BYTES, MEMORY_PROTECTED); }
+
+static void in_child(void) {
+  process = getpid();
+  engine_after_fork();
+}
+
+__attribute__((constructor)) static void on_load(void) {
+  process = getpid();
+  next();
+  pthread_atfork(NULL, in_parent, in_child);
+}

@@ -1,0 +1,136 @@
+/* libmlx5's data path makes no system call. To learn of a doorbell at once, we wrap the function pointers
+ * in the application's own ibv_context and ibv_qp_ex, which it gave the driver as user handles. */
+#include "../device/journal.h"
+#include "../device/queues.h"
+#include "edge.h"
+
+#include <sched.h>
+
+enum { POLLS_BEFORE_YIELD = 512 };
+
+static struct ibv_context_ops mlx5;
+static struct {
+  void (*start)(struct ibv_qp_ex *);
+  int (*complete)(struct ibv_qp_ex *);
+} mlx5_wr[SLOTS_qp];
+
+/* Read without the lock: the application may not destroy an object while it uses it. */
+static void *own(enum kind kind, u32 handle, const void *user_object) {
+  struct object *o = self ? object_at(kind, handle) : NULL;
+  return o && is_mine(o) && o->user_handle == ADDRESS(user_object) ? o : NULL;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *requests, struct ibv_send_wr **bad) {
+  if (!own(KIND_qp, qp->handle, qp))
+    return mlx5.post_send(qp, requests, bad);
+  engine_posting(qp->handle);
+  int error = mlx5.post_send(qp, requests, bad);
+  engine_posted(qp->handle);
+  return error;
+}
+
+static int wr_complete(struct ibv_qp_ex *qp) {
+  u32 qpn = qp->qp_base.handle;
+  if (!own(KIND_qp, qpn, qp))
+    return mlx5_wr[qpn].complete(qp);
+  engine_posting(qpn);
+  int error = mlx5_wr[qpn].complete(qp);
+  engine_posted(qpn);
+  return error;
+}
+
+/* libmlx5 sets wr_complete anew after each change of state. */
+static void wr_start(struct ibv_qp_ex *qp) {
+  u32 qpn = qp->qp_base.handle;
+  mlx5_wr[qpn].start(qp);
+  if (qp->wr_complete != wr_complete) {
+    mlx5_wr[qpn].complete = qp->wr_complete;
+    qp->wr_complete = wr_complete;
+  }
+}
+
+static int post_recv(struct ibv_qp *user_qp, struct ibv_recv_wr *requests, struct ibv_recv_wr **bad) {
+  int error = mlx5.post_recv(user_qp, requests, bad);
+  struct qp *qp = own(KIND_qp, user_qp->handle, user_qp);
+  /* The fence: a peer that fails this QP right now either sees the receive or is seen by us. */
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  if (qp && qp->rq.slots && (qp->state == IBV_QPS_ERR || card_of(&qp->o)->settings.tracers) &&
+      fabric_lock()) {
+    TRACE(card_of(&qp->o), post_receive, qp->o.index, dma_read_doorbell(self, qp->doorbell));
+    if (qp->state == IBV_QPS_ERR)
+      rq_flush(qp);
+    fabric_unlock();
+  }
+  return error;
+}
+
+static int post_srq_recv(struct ibv_srq *user_srq, struct ibv_recv_wr *requests, struct ibv_recv_wr **bad) {
+  int error = mlx5.post_srq_recv(user_srq, requests, bad);
+  struct srq *srq = own(KIND_srq, user_srq->handle, user_srq);
+  if (srq && card_of(&srq->o)->settings.tracers && fabric_lock()) {
+    TRACE(card_of(&srq->o), post_receive, 0, dma_read_doorbell(self, srq->rq.doorbell), srq->o.index);
+    fabric_unlock();
+  }
+  return error;
+}
+
+static int poll_cq(struct ibv_cq *user_cq, int most, struct ibv_wc *completions) {
+  static __thread u32 empty_polls __attribute__((tls_model("initial-exec")));
+  int count = mlx5.poll_cq(user_cq, most, completions);
+  struct cq *cq = own(KIND_cq, user_cq->handle, user_cq);
+  if (!cq || count < 0)
+    return count;
+  empty_polls = count ? 0 : empty_polls + 1;
+  if (!count) {
+    engine_check_doorbells();
+    if (empty_polls % POLLS_BEFORE_YIELD == 0) /* the NIC thread, or the peer, may need this very core */
+      sched_yield();
+  } else if ((card_of(&cq->o)->settings.tracers || lint_watches_buffers()) && fabric_lock()) {
+    TRACE(card_of(&cq->o), poll, 0, cq->o.index, (u64)count);
+    lint_polled(cq, (u32)count);
+    fabric_unlock();
+  }
+  return count;
+}
+
+static int req_notify_cq(struct ibv_cq *user_cq, int solicited_only) {
+  struct cq *cq = own(KIND_cq, user_cq->handle, user_cq);
+  if (cq)
+    engine_check_doorbells();
+  int error = mlx5.req_notify_cq(user_cq, solicited_only);
+  if (cq && fabric_lock()) {
+    engine_armed(cq);
+    fabric_unlock();
+  }
+  return error;
+}
+
+/* A program that makes its own ioctls can give any user handle, so look before writing. */
+static struct ibv_context *context_behind(u64 user_handle, int device_fd) {
+  struct ibv_context *pointer, context;
+  bool genuine = dma_read(self, user_handle, &pointer, sizeof pointer) &&
+                 dma_read(self, ADDRESS(pointer), &context, sizeof context) && context.cmd_fd == device_fd &&
+                 context.abi_compat == __VERBS_ABI_IS_EXTENDED;
+  return genuine ? pointer : NULL;
+}
+
+void provider_wrap(enum kind kind, u64 user_handle, int device_fd) {
+  struct ibv_context *context = context_behind(user_handle, device_fd);
+  if (!context || !fabric_lock())
+    return;
+  struct ibv_context_ops *ops = &context->ops;
+  if (ops->post_send != post_send) {
+    mlx5 = *ops;
+    ops->post_send = post_send;
+    ops->post_recv = post_recv;
+    ops->post_srq_recv = post_srq_recv;
+    ops->poll_cq = poll_cq;
+    ops->req_notify_cq = req_notify_cq;
+  }
+  struct ibv_qp_ex *qp = POINTER(user_handle);
+  if (kind == KIND_qp && own(KIND_qp, qp->qp_base.handle, qp) && qp->wr_start && qp->wr_start != wr_start) {
+    mlx5_wr[qp->qp_base.handle].start = qp->wr_start;
+    qp->wr_start = wr_start;
+  }
+  fabric_unlock();
+}

@@ -1,0 +1,216 @@
+/* The cards' part of /sys and /dev. Nothing is stored: the tree below is walked for each path, and renders
+ * the one file or listing that was asked for. */
+#include "../device/journal.h"
+#include "../device/port.h"
+#include "edge.h"
+
+enum { LIFESPAN_MS = 10 };
+
+struct search {
+  const char *rest; /* of the path */
+  struct node node;
+};
+
+static const char *skip_separators(const char *path) {
+  while (*path == '/' || (*path == '.' && (path[1] == '/' || !path[1])))
+    path++;
+  return path;
+}
+
+/* Lists the name if the path has ended, else steps into it if it is the path's next part. */
+static bool step(struct search *search, const char *name, enum node_type type) {
+  size_t length = strlen(name);
+  if (!*search->rest && search->node.type >= NODE_DIRECTORY && search->node.type != NODE_DEVICE) {
+    buffer_add(&search->node.content,
+               &(u8){type == NODE_FILE     ? DT_REG
+                     : type == NODE_DEVICE ? DT_CHR
+                                           : DT_DIR},
+               1);
+    buffer_add(&search->node.content, name, length + 1);
+    return false;
+  }
+  if (search->node.type == NODE_FILE || strncmp(search->rest, name, length) ||
+      (search->rest[length] && search->rest[length] != '/'))
+    return false;
+  search->rest = skip_separators(search->rest + length);
+  search->node.type = type;
+  return true;
+}
+
+/* A caller that has entered a directory must not go on to its siblings. */
+static bool enter(struct search *search, const char *name) { return step(search, name, NODE_DIRECTORY); }
+
+PRINTF(3, 4) static bool file(struct search *search, const char *name, const char *format, ...) {
+  if (!step(search, name, NODE_FILE))
+    return false;
+  va_list values;
+  va_start(values, format);
+  buffer_vprintf(&search->node.content, format, values);
+  va_end(values);
+  buffer_add(&search->node.content, "\n", 1);
+  return true;
+}
+
+static struct label in_groups(const u8 *bytes, size_t count) {
+  struct label label;
+  for (size_t i = 0; i < count; i += 2)
+    snprintf(label.text + i / 2 * 5, 6, "%02x%02x%s", bytes[i], bytes[i + 1], i + 2 < count ? ":" : "");
+  return label;
+}
+
+enum gid_column { GID_VALUES, GID_TYPES, GID_NETDEVS };
+
+static void gid_table(struct search *search, const struct card *card, enum gid_column column) {
+  for (u32 index = 0; index < card_gid_slots(card); index++) {
+    char name[12];
+    struct gid gid;
+    bool filled = card_gid(card, index, &gid);
+    snprintf(name, sizeof name, "%u", index);
+    if (file(search, name, "%s",
+             column == GID_VALUES      ? in_groups(gid.raw, sizeof gid.raw).text
+             : column == GID_NETDEVS   ? card_netdev_name(card).text
+             : gid.type == GID_ROCE_V2 ? "RoCE v2"
+                                       : "IB/RoCE v1") &&
+        column != GID_VALUES && (!filled || (column == GID_NETDEVS && !card->roce)))
+      search->node.error = EINVAL;
+  }
+}
+
+static void hw_counters(struct search *search, struct card *card) {
+  if (*search->rest && now_ns() - card->cached_at > LIFESPAN_MS * MILLISECOND) {
+    memcpy(card->cached_counters, card->counters, sizeof card->cached_counters);
+    card->cached_at = now_ns();
+  }
+  file(search, "lifespan", "%d", LIFESPAN_MS);
+  for (int counter = 0; counter < HW_COUNTER_COUNT; counter++)
+    file(search, hw_counter_names[counter], "%" PRIu64, card->cached_counters[counter]);
+}
+
+static void port_counters(struct search *search, const struct card *card) {
+  /* The virtual cable has no bit errors and no congestion. */
+  static const char *const still[] = {"symbol_error",
+                                      "port_rcv_errors",
+                                      "port_rcv_remote_physical_errors",
+                                      "port_rcv_switch_relay_errors",
+                                      "port_xmit_discards",
+                                      "VL15_dropped",
+                                      "link_error_recovery",
+                                      "port_xmit_constraint_errors",
+                                      "port_rcv_constraint_errors",
+                                      "local_link_integrity_errors",
+                                      "excessive_buffer_overrun_errors",
+                                      "port_xmit_wait",
+                                      "multicast_xmit_packets",
+                                      "multicast_rcv_packets"};
+  const u64 *counters = card->counters;
+  file(search, "port_xmit_data", "%" PRIu64, counters[SENT_WORDS]);
+  file(search, "port_rcv_data", "%" PRIu64, counters[RECEIVED_WORDS]);
+  file(search, "port_xmit_packets", "%" PRIu64, counters[SENT_PACKETS]);
+  file(search, "port_rcv_packets", "%" PRIu64, counters[RECEIVED_PACKETS]);
+  file(search, "unicast_xmit_packets", "%" PRIu64, counters[SENT_PACKETS]);
+  file(search, "unicast_rcv_packets", "%" PRIu64, counters[RECEIVED_PACKETS]);
+  file(search, "link_downed", "%" PRIu64, MIN(counters[LINK_DOWNED], UINT8_MAX));
+  for (size_t i = 0; i < COUNT_OF(still); i++)
+    file(search, still[i], "0");
+}
+
+static void gid_attributes(struct search *search, const struct card *card) {
+  if (enter(search, "types"))
+    gid_table(search, card, GID_TYPES);
+  else if (enter(search, "ndevs"))
+    gid_table(search, card, GID_NETDEVS);
+}
+
+static void port(struct search *search, struct card *card) {
+  bool down = card->settings.port_down;
+  file(search, "state", "%s", down ? "1: DOWN" : "4: ACTIVE");
+  file(search, "phys_state", "%s", down ? "3: Disabled" : "5: LinkUp");
+  file(search, "link_layer", "%s", card->roce ? "Ethernet" : "InfiniBand");
+  file(search, "rate", "100 Gb/sec (4X EDR)");
+  file(search, "lid", "0x%x", card_lid(card));
+  file(search, "lid_mask_count", "%d", card->roce ? 0 : LMC);
+  file(search, "sm_lid", "0x%x", card->roce ? 0 : SM_LID);
+  file(search, "sm_sl", "0");
+  file(search, "cap_mask", "0x%08x", card->roce ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_SYS_IMAGE_GUID_SUP);
+  if (enter(search, "gids"))
+    gid_table(search, card, GID_VALUES);
+  else if (enter(search, "gid_attrs"))
+    gid_attributes(search, card);
+  else if (enter(search, "pkeys"))
+    file(search, "0", "0xffff");
+  else if (enter(search, "counters"))
+    port_counters(search, card);
+  else if (enter(search, "hw_counters"))
+    hw_counters(search, card);
+}
+
+static void uverbs(struct search *search, const struct card *card) {
+  file(search, "ibdev", "%s", card_name(card).text);
+  file(search, "abi_version", "1");
+  file(search, "dev", "1:3"); /* the node that we hand out is /dev/null */
+}
+
+/* No PCIe link and no NUMA node: the card is on no bus. */
+static void bus_device(struct search *search, const struct card *card) {
+  file(search, "modalias", "pci:v000015B3d00001017sv000015B3sd00000001bc02sc07i00");
+  file(search, "vendor", "0x15b3");
+  file(search, "device", "0x1017");
+  file(search, "numa_node", "-1");
+  if (enter(search, "infiniband_verbs") && enter(search, card_node_name(card).text))
+    uverbs(search, card);
+}
+
+static void device(struct search *search, struct card *card) {
+  u64 guid = htobe64(card_guid(card));
+  file(search, "node_type", "1: CA");
+  file(search, "node_guid", "%s", in_groups((u8 *)&guid, sizeof guid).text);
+  file(search, "sys_image_guid", "%s", in_groups((u8 *)&guid, sizeof guid).text);
+  file(search, "node_desc", "rdmalab virtual NIC");
+  file(search, "fw_ver", FIRMWARE_VERSION);
+  file(search, "board_id", "RDMALAB_VIRTUAL");
+  file(search, "hca_type", "MT4119");
+  file(search, "hw_rev", "0x0");
+  if (enter(search, "device"))
+    bus_device(search, card);
+  else if (enter(search, "ports") && enter(search, "1"))
+    port(search, card);
+}
+
+enum root { DEVICES, VERBS, NODES, ROOTS };
+static const char *const roots[ROOTS] = {"/sys/class/infiniband", "/sys/class/infiniband_verbs",
+                                         "/dev/infiniband"};
+
+static void walk_root(struct search *search, enum root root) {
+  for (struct card *card = fabric->cards; card < fabric->cards + MAX_CARDS; card++) {
+    if (!card_present(card) || !step(search, (root == DEVICES ? card_name : card_node_name)(card).text,
+                                     root == NODES ? NODE_DEVICE : NODE_DIRECTORY))
+      continue;
+    search->node.ifindex = card->ifindex;
+    if (root == DEVICES)
+      device(search, card);
+    else if (root == VERBS)
+      uverbs(search, card);
+    return;
+  }
+  if (root == VERBS && syscall(SYS_faccessat, -1, "/sys/class/infiniband_verbs/abi_version", F_OK))
+    file(search, "abi_version", "6");
+}
+
+struct node sysfs_look_up(const char *path) {
+  for (enum root root = 0; root < ROOTS; root++) {
+    size_t length = strlen(roots[root]);
+    if (strncmp(path, roots[root], length) || (path[length] && path[length] != '/'))
+      continue;
+    if (!fabric_reachable() || !fabric_lock())
+      break;
+    struct search search = {skip_separators(path + length), {.type = NODE_SHARED_DIRECTORY}};
+    walk_root(&search, root);
+    fabric_unlock();
+    if (*search.rest) {
+      buffer_free(&search.node.content);
+      search.node.type = search.node.type == NODE_SHARED_DIRECTORY ? NODE_REAL : NODE_MISSING;
+    }
+    return search.node;
+  }
+  return (struct node){.type = NODE_REAL};
+}

@@ -1,0 +1,37 @@
+"""Builds the virtual NIC, a plain shared library. All else about the package is in pyproject.toml."""
+
+import os
+import sys
+from glob import glob
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+FLAGS = [
+    "-std=gnu11",
+    "-D_GNU_SOURCE",
+    "-O2",
+    "-Wall",
+    "-Wextra",
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",
+]
+if os.environ.get("RDMALAB_WERROR") == "1":
+    FLAGS.append("-Werror")
+
+
+class BuildLibrary(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """It is preloaded into any program, and no Python imports it, so it has no ABI tag."""
+        return os.path.join(*fullname.split(".")) + ".so"
+
+
+LIBRARY = Extension(
+    "rdmalab.vnic.librdmalab_vnic",
+    sources=sorted(glob("rdmalab/vnic/src/*/*.c")),
+    depends=sorted(glob("rdmalab/vnic/src/*/*.h")),
+    extra_compile_args=FLAGS,
+    libraries=["pthread", "dl"],
+)
+
+setup(ext_modules=[LIBRARY] if sys.platform == "linux" else [], cmdclass={"build_ext": BuildLibrary})
