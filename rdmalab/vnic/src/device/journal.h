@@ -29,11 +29,18 @@
 enum trace_event { TRACE_EVENTS(X) };
 #undef X
 
+/* The benchmark builds without tracing, to show what having it costs. */
+#ifdef VNIC_WITHOUT_TRACE
+#define TRACING(card) false
+#else
+#define TRACING(card) __builtin_expect((card)->settings.tracers > 0, 0)
+#endif
+
 void trace_add(const struct card *card, enum trace_event event, u32 qpn, const u64 values[5]);
 void trace_command(const struct card *card, const char *name, int error);
 #define TRACE(card, event, qpn, ...)                                                                         \
   do {                                                                                                       \
-    if (__builtin_expect((card)->settings.tracers > 0, 0))                                                   \
+    if (TRACING(card))                                                                                       \
       trace_add(card, TRACE_##event, qpn, (u64[5]){__VA_ARGS__});                                            \
   } while (0)
 

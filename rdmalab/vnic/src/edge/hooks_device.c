@@ -9,9 +9,15 @@
 enum { ADVICE_PAGEOUT = 21, ADVICE_DONTNEED_LOCKED = 24 };
 
 static int hook_ioctl(int fd, unsigned long request, void *argument) {
-  const struct file *device = (u32)request == (u32)RDMA_VERBS_IOCTL ? file_of(fd, FILE_DEVICE) : NULL;
-  if (!device)
+  if ((u32)request != (u32)RDMA_VERBS_IOCTL)
     return next()->ioctl(fd, request, argument);
+  const struct file *device = file_of(fd, FILE_DEVICE);
+  if (!device) {
+    /* A copy of our node, as ibv_import_device takes, is only /dev/null. It fails as on a kernel that
+     * cannot import a context. */
+    int result = next()->ioctl(fd, request, argument);
+    return result < 0 && errno == ENOTTY && fabric ? fail(EPROTONOSUPPORT) : result;
+  }
   attach_to_new_libraries();
   struct driver_reply reply;
   int saved = errno, error = driver_ioctl(device->context, ADDRESS(argument), &reply);

@@ -54,8 +54,7 @@ static int post_recv(struct ibv_qp *user_qp, struct ibv_recv_wr *requests, struc
   struct qp *qp = own(KIND_qp, user_qp->handle, user_qp);
   /* The fence: a peer that fails this QP right now either sees the receive or is seen by us. */
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  if (qp && qp->rq.slots && (qp->state == IBV_QPS_ERR || card_of(&qp->o)->settings.tracers) &&
-      fabric_lock()) {
+  if (qp && qp->rq.slots && (qp->state == IBV_QPS_ERR || TRACING(card_of(&qp->o))) && fabric_lock()) {
     TRACE(card_of(&qp->o), post_receive, qp->o.index, dma_read_doorbell(self, qp->doorbell));
     if (qp->state == IBV_QPS_ERR)
       rq_flush(qp);
@@ -67,7 +66,7 @@ static int post_recv(struct ibv_qp *user_qp, struct ibv_recv_wr *requests, struc
 static int post_srq_recv(struct ibv_srq *user_srq, struct ibv_recv_wr *requests, struct ibv_recv_wr **bad) {
   int error = mlx5.post_srq_recv(user_srq, requests, bad);
   struct srq *srq = own(KIND_srq, user_srq->handle, user_srq);
-  if (srq && card_of(&srq->o)->settings.tracers && fabric_lock()) {
+  if (srq && TRACING(card_of(&srq->o)) && fabric_lock()) {
     TRACE(card_of(&srq->o), post_receive, 0, dma_read_doorbell(self, srq->rq.doorbell), srq->o.index);
     fabric_unlock();
   }
@@ -85,7 +84,7 @@ static int poll_cq(struct ibv_cq *user_cq, int most, struct ibv_wc *completions)
     engine_check_doorbells();
     if (empty_polls % POLLS_BEFORE_YIELD == 0) /* the NIC thread, or the peer, may need this very core */
       sched_yield();
-  } else if ((card_of(&cq->o)->settings.tracers || lint_watches_buffers()) && fabric_lock()) {
+  } else if ((TRACING(card_of(&cq->o)) || lint_watches_buffers()) && fabric_lock()) {
     TRACE(card_of(&cq->o), poll, 0, cq->o.index, (u64)count);
     lint_polled(cq, (u32)count);
     fabric_unlock();
