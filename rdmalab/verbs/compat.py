@@ -32,7 +32,8 @@ _SYSTEM_PACKAGES = (
 
 def import_pyverbs() -> None:
     """Make `import pyverbs` work, also in a venv that hides the distribution's copy."""
-    if importlib.util.find_spec("pyverbs") is None and (spec := _system_spec()):
+    hidden = "pyverbs" not in sys.modules and importlib.util.find_spec("pyverbs") is None
+    if hidden and (spec := _system_spec()):
         sys.modules["pyverbs"] = importlib.util.module_from_spec(spec)
     root = logging.getLogger()
     level, handlers = root.level, root.handlers[:]

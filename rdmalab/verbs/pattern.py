@@ -1,6 +1,6 @@
 """A byte pattern that depends on position, so that data which lands in the wrong place shows.
 
-No byte of it is zero or a guard byte, and two seeds less than 128 apart differ in every byte.
+No byte of it is zero or a guard byte, and the seeds 0 to 127 differ from each other in every byte.
 """
 
 from __future__ import annotations

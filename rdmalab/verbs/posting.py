@@ -113,7 +113,7 @@ class PostingVerbs(QueueVerbs):
         if options.get("inline"):
             self._require_mapped(_listed(local))
         operation += "" if imm is None else "_WITH_IMM"
-        immediate = () if imm is None else (socket.htonl(imm),)
+        immediate = () if imm is None else (imm,)
         target = () if remote is None else (remote.rkey, remote.address)
         where = self._destination(qp, options.get("to")) if transport in ("ud", "dc") else None
         made = sges = _sges(local)
@@ -134,8 +134,8 @@ class PostingVerbs(QueueVerbs):
                 opcode = getattr(e, f"IBV_WR_{operation}")
                 request = pv.SendWR(options.get("wr_id", 0), opcode, len(sges), sg=sges, send_flags=flags)
                 made = [request, *sges]
-                if immediate:
-                    request.imm_data = immediate[0]
+                if imm is not None:  # pyverbs swaps its bytes only in the `wr_` calls
+                    request.imm_data = socket.htonl(imm)
                 if operands:
                     request.set_wr_atomic(*target, *operands)
                 elif target:

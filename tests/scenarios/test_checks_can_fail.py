@@ -1,0 +1,110 @@
+"""Every check of the core scenarios passes on a sound device, and fails on one that is broken for it."""
+
+import pytest
+
+from rdmalab.scenarios import CqArming, DevxMatrix, IndirectMkey, OdpFaults, OdpMatrix, cq_arming
+from tests.scenarios import sabotage
+from tests.scenarios.sabotage import claims, sabotaged
+
+ODP = OdpFaults(size="16KiB")
+ARMING = CqArming(rounds=1, quiet="2ms")
+
+
+def both(claim):
+    return [claim.format(side) for side in ("source", "destination")]
+
+
+SABOTAGES = [
+    (
+        ODP,
+        sabotage.DropsLastByte,
+        [f"{phase}: every byte arrives" for phase in ("Cold", "Warm", "Fault again")],
+    ),
+    (
+        ODP,
+        sabotage.MapsPagesEarly,
+        both("Cold: every {} page faults") + both("Fault again: every {} page faults"),
+    ),
+    (ODP.replace(memory="implicit"), sabotage.LosesPages, both("Warm: no {} page faults")),
+    (ODP, sabotage.NeverDiscards, both("Invalidate: the NIC loses every {} page")),
+    (
+        ODP.replace(memory="prefetched"),
+        sabotage.NeverPrefetches,
+        both("Cold: every {} page was prefetched") + both("Cold: no {} page faults"),
+    ),
+    (ODP, sabotage.KeepsRegions, ["ODP regions of the process before, during and after"]),
+    (
+        ODP,
+        sabotage.TouchesDestination,
+        [
+            f"{phase}: the transfer brings the destination's pages in (mincore)"
+            for phase in ("Cold", "Fault again")
+        ],
+    ),
+    (
+        IndirectMkey(),
+        sabotage.SortsEntries,
+        ["Every byte lands where its entry points, and none in the gaps"],
+    ),
+    (IndirectMkey(), sabotage.MakesKeysTooLong, ["A byte past the key's end is refused"]),
+    (
+        IndirectMkey(memory="explicit"),
+        sabotage.MapsPagesEarly,
+        both("Faults through the {}'s key count on the region under it"),
+    ),
+    (ARMING, sabotage.StartsNoisy, ["A fresh channel is quiet", "Arming alone makes no event"]),
+    (
+        ARMING,
+        sabotage.NeverArms,
+        [
+            "After one write the channel is readable",
+            "One write: send and receive events",
+            "Arming with events pending reports busy",
+            "A write out and a message in: send and receive events",
+            "One arming gives one event for three completions",
+            "Solicited only: a solicited message makes one",
+        ],
+    ),
+    (ARMING, sabotage.FiresLate, ["Once they are drained, arming succeeds"]),
+    (
+        ARMING.replace(quiet="20ms"),
+        sabotage.RearmsOnAck,
+        ["Without re-arming, a sleeper misses the next completion"],
+    ),
+    (
+        ARMING.replace(quiet="20ms"),
+        sabotage.IgnoresSolicited,
+        ["Solicited only: a plain message makes no event"],
+    ),
+    (ARMING, sabotage.LosesCompletions, ["Polling again after arming finds the completion that slipped in"]),
+    (OdpMatrix(), sabotage.DropsLastByte, ["Every byte arrives"]),
+    (OdpMatrix(), sabotage.ScribblesOnSource, ["The source is unchanged"]),
+    (OdpMatrix(), sabotage.MapsPagesEarly, both("Every touched {} page faults")),
+    (
+        OdpMatrix(memory="prefetched"),
+        sabotage.NeverPrefetches,
+        both("Every {} page was prefetched") + both("No prefetched {} page faults"),
+    ),
+    (DevxMatrix(key="ksm"), sabotage.SortsEntries, ["Every byte arrives"]),
+]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "fault", "expected"),
+    SABOTAGES,
+    ids=[f"{each.name}-{fault.__name__}" for each, fault, _ in SABOTAGES],
+)
+def test_a_fault_fails_its_checks(nic, monkeypatch, scenario, fault, expected):
+    monkeypatch.setattr(cq_arming, "PATIENCE", 0.05)
+    result = scenario.run(sabotaged(nic, fault))
+    assert claims(result, "failed") >= set(expected)
+    assert not result.ok
+
+
+@pytest.mark.parametrize(
+    "scenario", dict.fromkeys(each for each, *_ in SABOTAGES), ids=lambda each: each.case_name
+)
+def test_every_check_passes_unharmed_and_has_a_fault_that_fails_it(nic, scenario):
+    result = scenario.run(nic)
+    assert claims(result, "passed") == claims(result)
+    assert claims(result) <= {claim for *_, expected in SABOTAGES for claim in expected}
