@@ -1,0 +1,70 @@
+"""The `%%needs` cell magic: a cell that this device cannot run says why, and Run All goes on."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from typing import Any
+
+from rdmalab.course.notes import Note
+from rdmalab.devices import Device
+from rdmalab.errors import BadInput, Unsupported
+
+_LINK_LAYERS = {"ib": "InfiniBand", "roce": "RoCE"}
+
+
+def require(nic: Device, needs: Iterable[str]) -> None:
+    """Raise `Unsupported` unless each need is met: a capability, a link layer, or `xray`."""
+    for need in needs:
+        if need == "xray":
+            if nic.kind != "virtual":
+                raise Unsupported(f"Only the virtual NIC can show its inside, and {nic.name} is not one.")
+        elif need in _LINK_LAYERS:
+            if nic.link_layer != need:
+                raise Unsupported(f"The link layer of {nic.name} is not {_LINK_LAYERS[need]}.")
+        else:
+            nic.require(need)
+
+
+def skipped(nic: Device, needs: Iterable[str], why: Unsupported) -> Note:
+    link_layer = next((f', link_layer="{need}"' for need in needs if need in _LINK_LAYERS), "")
+    remedy = (
+        f'\nTo see it, put `nic = rdmalab.open("virtual"{link_layer})` in the lesson\'s first cell and run '
+        "the lesson again. The rest of the lesson works as it is."
+    )
+    can_switch = nic.kind != "virtual" or link_layer
+    return Note("skipped", f"Skipped on {nic.name}.", f"{why}{remedy if can_switch else ''}")
+
+
+def register() -> None:
+    """Add `%%needs` to the running IPython, if there is one."""
+    from IPython import get_ipython
+
+    shell: Any = get_ipython()
+    if shell is None:
+        return
+
+    def needs(line: str, cell: str) -> Any:
+        """Run the cell if `nic` has the capabilities named, and otherwise say why not."""
+        nic = shell.user_ns.get("nic")
+        if not isinstance(nic, Device):
+            raise BadInput("`nic` is not a device. Run the lesson's first cell again.")
+        try:
+            require(nic, line.split())
+            return _run(shell, cell)
+        except Unsupported as why:
+            return skipped(nic, line.split(), why)
+
+    shell.register_magic_function(needs, "cell")
+
+
+def _run(shell: Any, cell: str) -> Any:
+    """The value of the cell's last expression. A nested `run_cell` would swallow its errors."""
+    source = shell.transform_cell(cell)
+    name = shell.compile.cache(source, shell.execution_count - 1)
+    tree = ast.parse(source, name)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    exec(compile(tree, name, "exec", dont_inherit=True), shell.user_ns)
+    if isinstance(last, ast.Expr):
+        return eval(compile(ast.Expression(last.value), name, "eval", dont_inherit=True), shell.user_ns)
+    return None

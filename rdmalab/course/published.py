@@ -1,0 +1,47 @@
+"""The learner's measurements in one table with those published for hardware."""
+
+from collections.abc import Mapping
+from html import escape
+
+from rdmalab.course.notes import Note
+from rdmalab.devices import Device
+from rdmalab.errors import unknown
+from rdmalab.spec import figures
+from rdmalab.units import format_size
+
+
+def beside(nic: Device, topic: str, yours: Mapping[str, float], only: str) -> Note:
+    on_topic = figures.published(topic)
+    theirs = [figure for figure in on_topic if only in figure.label]
+    if not theirs:
+        raise unknown("published figure", only, dict.fromkeys(figure.label for figure in on_topic))
+    own = f"<b>your run</b>: {escape(nic.name)} ({nic.kind})"
+    rows = [_row(what, _amount(value, theirs[0].unit), own) for what, value in yours.items()]
+    rows += [_row(_what(figure), _amount(figure.value, figure.unit), _credit(figure)) for figure in theirs]
+    timed = yours and nic.kind != "hardware" and theirs[0].unit != "vendor_err"
+    caveat = "Your figures come from this CPU imitating a NIC, and say nothing about a card." if timed else ""
+    table = f'<table style="margin:4px 0;table-layout:auto">{"".join(rows)}</table>'
+    return Note("plain", "Published for hardware.", caveat, table)
+
+
+def _what(figure: figures.Figure) -> str:
+    return f"{figure.label}, {format_size(figure.size)}" if figure.size else figure.label
+
+
+def _amount(value: float, unit: str) -> str:
+    if unit == "vendor_err":
+        return f"{int(value):#04x}"
+    return f"{value:,.0f} {unit}" if abs(value) >= 1000 else f"{value:.4g} {unit}"
+
+
+def _credit(figure: figures.Figure) -> str:
+    credit = escape(figure.credit)
+    return f'<a href="{escape(figure.url)}">{credit}</a>' if figure.url else credit
+
+
+def _row(what: str, amount: str, where: str) -> str:
+    return (
+        f'<tr><td style="text-align:left">{escape(what)}</td>'
+        f'<td style="text-align:right;white-space:nowrap"><b>{amount}</b></td>'
+        f'<td style="text-align:left">{where}</td></tr>'
+    )

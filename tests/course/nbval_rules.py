@@ -1,0 +1,16 @@
+"""A pytest plugin: what nbval compares in a lesson. It is not beside the lessons, which learners copy."""
+
+# Each of these has a text/plain twin that holds nothing measured.
+RICH_OUTPUTS = ("text/html", "image/svg+xml")
+
+VARYING = {
+    r"\b0x[0-9a-f]{9,16}\b": "ADDRESS",
+    r"\b(lkey|rkey|qpn|qp_num|psn)([ =:]+)(0x[0-9a-f]+|\d+)": r"\1\2NUMBER",
+    r"\d[\d,.]* ?(ns|µs|ms|Gb/s|Mops)\b": "MEASURED",
+}
+
+
+def pytest_collectstart(collector):
+    if hasattr(collector, "skip_compare"):
+        collector.skip_compare += RICH_OUTPUTS
+        collector.sanitize_patterns.update(VARYING)
