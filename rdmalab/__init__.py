@@ -19,6 +19,7 @@ _EXPORTS = {
     "doctor": "rdmalab.devices.doctor",
     "explain": "rdmalab.spec.statuses",
     "compare": "rdmalab.results",
+    "inspector": "rdmalab.widgets",
     "load": "rdmalab.results",
     "monitor": "rdmalab.widgets",
     "panel": "rdmalab.widgets",

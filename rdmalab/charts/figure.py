@@ -15,7 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D, Transform
 
-from rdmalab.charts import grid, memory, plots, specs, style, timeline
+from rdmalab.charts import grid, memory, pages, plots, specs, style, timeline
 from rdmalab.charts.frames import chosen_rows, distinct, having
 from rdmalab.charts.panel import Panel
 from rdmalab.charts.quantities import describe_value
@@ -37,6 +37,7 @@ _PAINTERS: dict[type[specs.Chart], Callable[[Panel[Any]], None]] = {
     specs.Grid: grid.grid,
     specs.RangeMap: memory.range_map,
     specs.Layout: memory.layout,
+    pages.PageMap: pages.page_map,
 }
 
 # matplotlib's settings are global, and panels draw from threads of their own.

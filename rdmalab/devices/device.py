@@ -17,6 +17,7 @@ from rdmalab.spec import gids
 from rdmalab.verbs import NotSupported, Port, ports
 from rdmalab.verbs.features import FEATURES
 from rdmalab.verbs.ports import LinkLayer
+from rdmalab.xray import XRay
 
 
 class Peer(Protocol):
@@ -27,7 +28,7 @@ class Peer(Protocol):
     def provenance(self) -> dict[str, Any]: ...
 
 
-class Device:
+class Device(XRay):
     """One port of one device. It keeps nothing open: each end has its own context."""
 
     def __init__(self, port: Port, peer: Peer | None = None) -> None:
@@ -56,11 +57,14 @@ class Device:
 
     def provenance(self) -> dict[str, Any]:
         """What every result records about the device."""
+        own = {**self._identity, **self._modelling()}
         if self.peer is None:
-            return dict(self._identity)
+            return own
         theirs = self.peer.provenance()
         host = f" on {theirs['host']}" if theirs.get("host") else ""
-        return {**self._identity, "peer": f"{theirs['device']}:{theirs['port']} ({theirs['kind']}){host}"}
+        peer = f"{theirs['device']}:{theirs['port']} ({theirs['kind']}){host}"
+        modelled = own.get("modelled") or theirs.get("modelled")
+        return {**own, "peer": peer, **({"modelled": modelled} if modelled else {})}
 
     def with_peer(self, peer: Peer | str) -> Self:
         """A handle whose scenarios put their responder on `peer`."""

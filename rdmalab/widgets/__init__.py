@@ -1,6 +1,7 @@
 """Notebook controls: a panel for any scenario, and a live view of a port's counters."""
 
 from rdmalab.widgets.counter_monitor import Monitor, monitor
+from rdmalab.widgets.nic_inspector import Inspector, inspector
 from rdmalab.widgets.scenario_panel import Panel, panel
 
-__all__ = ["Monitor", "Panel", "monitor", "panel"]
+__all__ = ["Inspector", "Monitor", "Panel", "inspector", "monitor", "panel"]

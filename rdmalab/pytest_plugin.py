@@ -1,0 +1,70 @@
+"""The `virtual_nic` fixture, for testing any verbs code without hardware.
+
+pytest loads this in every project that has rdmalab installed, so it imports the kit only on use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from rdmalab.devices import Device
+    from rdmalab.xray import Journal
+
+__all__ = ["virtual_nic"]
+
+_JOURNAL: pytest.StashKey[Journal] = pytest.StashKey()
+_DEFAULTS = {"link_layer": "ib", "strict": False}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        'virtual_nic(link_layer="ib", strict=False): sets up the fixture; strict fails a test on a warning',
+    )
+
+
+def _options(item: pytest.Item) -> dict[str, object]:
+    options: dict[str, object] = dict(_DEFAULTS)
+    for marker in reversed(list(item.iter_markers("virtual_nic"))):
+        if marker.args or marker.kwargs.keys() - _DEFAULTS.keys():
+            pytest.fail("The virtual_nic marker takes only link_layer= and strict=.", pytrace=False)
+        options |= marker.kwargs
+    return options
+
+
+@pytest.fixture
+def virtual_nic(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Device]:
+    """A virtual NIC of this test's own, with warnings on. `RDMALAB_DEVICE` names it meanwhile."""
+    from rdmalab import devices, vnic
+    from rdmalab.xray.switches import undo_all
+
+    card = vnic.attach(str(_options(request.node)["link_layer"]), fresh=True)
+    try:
+        monkeypatch.setenv("RDMALAB_DEVICE", card.name)
+        monkeypatch.delenv("RDMALAB_GID", raising=False)
+        nic = devices.open(card.name)
+        request.node.stash[_JOURNAL] = nic.sanitize()
+        yield nic
+    finally:
+        undo_all(card)
+        if card in vnic.cards():
+            card.remove()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    try:
+        outcome = yield
+    finally:
+        journal = item.stash.get(_JOURNAL, None)
+        notes = [] if journal is None else journal.notes
+        if notes:
+            item.add_report_section("call", "virtual NIC", repr(journal))
+    warnings = [repr(note) for note in notes if note.kind == "warning"]
+    if warnings and _options(item)["strict"]:
+        pytest.fail("\n".join(warnings), pytrace=False)
+    return outcome

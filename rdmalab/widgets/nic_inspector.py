@@ -1,0 +1,148 @@
+"""A live view inside the virtual NIC, with buttons that pause and step it."""
+
+import threading
+import time
+from typing import Any
+
+import ipywidgets as widgets
+
+from rdmalab.errors import RdmaLabError
+from rdmalab.scenarios.base import opened
+from rdmalab.scenarios.fields import Field
+from rdmalab.units import format_duration
+from rdmalab.widgets.worker import Worker, error_html
+from rdmalab.xray import Pause, Snapshot
+from rdmalab.xray.journal import Note, notes_html, recent_notes
+from rdmalab.xray.switches import Switch, in_force
+
+_INTERVAL = Field("interval", "duration", min=0.05, max=3600.0)
+_DURATION = Field("duration", "duration", min=0.05)
+_NOTES_IN_VIEW = 3
+
+_watching: dict[str, "Inspector"] = {}
+
+
+def inspector(
+    nic: Any = "virtual", *, interval: float | str = 0.5, duration: float | str = 3600
+) -> "Inspector":
+    """Start showing a virtual NIC's QPs, CQs, keys, ODP pages and latest failures as they change.
+
+    It ends on Stop, after `duration`, or when another inspector starts on the same card.
+    """
+    with opened(nic) as device:
+        view = Inspector(device, _INTERVAL.parse(interval), _DURATION.parse(duration))
+    view.start()
+    return view
+
+
+class Inspector(widgets.VBox):
+    """`buttons` has `pause`, `step` and `watch`. Stopping it takes back a pause that it made."""
+
+    def __init__(self, nic: Any, interval_s: float, duration_s: float) -> None:
+        self._nic, self._card = nic, nic._card("inspect")
+        self._interval_s, self._duration_s = interval_s, duration_s
+        self._worker: Worker | None = None
+        self._own_pause: Pause | None = None
+        self._drawing = threading.Lock()
+        self._drawn: tuple[Snapshot, list[Note]] | None = None
+        self._watch_status = ""
+        self.buttons = {
+            "pause": widgets.Button(description="Pause NIC", icon="pause"),
+            "step": widgets.Button(description="Step", icon="step-forward", disabled=True),
+            "watch": widgets.Button(description="Watch", icon="eye"),
+        }
+        self.buttons["pause"].on_click(lambda _: self._act(self._toggle_pause))
+        self.buttons["step"].on_click(lambda _: self._act(self._step))
+        self.buttons["watch"].on_click(lambda _: self.stop() if self.running else self.start())
+        self.status, self.view = widgets.Label(), widgets.HTML()
+        super().__init__([widgets.HBox([*self.buttons.values(), self.status]), self.view])
+
+    def __repr__(self) -> str:
+        return "<Inspector: run this cell in JupyterLab to use it>"
+
+    def __enter__(self) -> "Inspector":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.stop()
+
+    @property
+    def running(self) -> bool:
+        return self._worker is not None and not self._worker.wait(0)
+
+    def start(self) -> None:
+        if self.running:
+            return
+        if earlier := _watching.get(self._card.name):
+            earlier.stop()
+        _watching[self._card.name] = self
+        self.buttons["watch"].description, self.buttons["watch"].icon = "Stop watching", "stop"
+        self._watch_status = f"Watching {self._card.name}"
+        self.refresh()
+        self._worker = Worker(self._watch, "rdmalab inspector")
+
+    def stop(self) -> None:
+        if self._worker:
+            self._worker.stop.set()
+            self._worker.wait(30)
+
+    def refresh(self) -> bool:
+        """Show the card as it is now. Returns False if it cannot be read."""
+        with self._drawing:
+            try:
+                now = self._nic.inspect(), recent_notes(self._card)[-_NOTES_IN_VIEW:]
+            except RdmaLabError as error:
+                self.view.value, self._drawn = error_html(error), None
+                return False
+            if now != self._drawn:  # drawing a quiet card would keep an idle kernel busy
+                latest = f"<b>Latest notes</b>{notes_html(now[1])}" if now[1] else ""
+                self.view.value, self._drawn = now[0]._repr_html_() + latest, now
+            self._show_switches()
+            return True
+
+    def _show_switches(self) -> None:
+        switches = [each.description for each in in_force(self._card) if isinstance(each, Switch)]
+        self.status.value = "; ".join([self._watch_status, *dict.fromkeys(switches)])
+        paused, button = bool(self._pauses()), self.buttons["pause"]
+        button.description, button.icon = ("Resume NIC", "play") if paused else ("Pause NIC", "pause")
+        self.buttons["step"].disabled = not paused
+
+    def _pauses(self) -> list[Pause]:
+        return [each for each in in_force(self._card) if isinstance(each, Pause)]
+
+    def _act(self, action: Any) -> None:
+        try:
+            action()
+        except RdmaLabError as error:
+            self.view.value, self._drawn = error_html(error), None
+        else:
+            self.refresh()
+
+    def _toggle_pause(self) -> None:
+        pauses = self._pauses()
+        self._own_pause = None if pauses else self._nic.pause()
+        for pause in pauses:
+            pause.resume()
+
+    def _step(self) -> None:
+        for pause in self._pauses()[-1:]:
+            pause.step()
+
+    def _watch(self, stop: threading.Event) -> None:
+        deadline = time.monotonic() + self._duration_s
+        try:
+            while not stop.wait(min(self._interval_s, max(0, deadline - time.monotonic()))):
+                if time.monotonic() >= deadline or not self.refresh():
+                    break
+        finally:
+            if self._own_pause:
+                self._own_pause.resume()
+            timed_out = time.monotonic() >= deadline
+            self._watch_status = (
+                f"Ended after {format_duration(self._duration_s)}" if timed_out else "Stopped"
+            )
+            self.buttons["watch"].description, self.buttons["watch"].icon = "Watch", "eye"
+            self._show_switches()
+            self.refresh()
+            if _watching.get(self._card.name) is self:
+                del _watching[self._card.name]

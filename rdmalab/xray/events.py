@@ -1,0 +1,171 @@
+"""The trace's numbers as names and phrases. The events are those of vnic/src/device/journal.h."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable
+from typing import Any
+
+from rdmalab.units import format_duration, format_size
+
+Row = dict[str, Any]
+
+_OPCODES = {
+    0x00: "NOP",
+    0x01: "SEND_WITH_INV",
+    0x08: "RDMA_WRITE",
+    0x09: "RDMA_WRITE_WITH_IMM",
+    0x0A: "SEND",
+    0x0B: "SEND_WITH_IMM",
+    0x10: "RDMA_READ",
+    0x11: "COMP_SWAP",
+    0x12: "FETCH_ADD",
+    0x25: "UMR",
+}
+# A CQE holds mlx5's syndrome, which libmlx5 turns into the status of verbs.
+_SYNDROMES = {
+    0x00: "SUCCESS",
+    0x01: "LOC_LEN_ERR",
+    0x02: "LOC_QP_OP_ERR",
+    0x04: "LOC_PROT_ERR",
+    0x05: "WR_FLUSH_ERR",
+    0x06: "MW_BIND_ERR",
+    0x11: "LOC_ACCESS_ERR",
+    0x12: "REM_INV_REQ_ERR",
+    0x13: "REM_ACCESS_ERR",
+    0x14: "REM_OP_ERR",
+    0x15: "RETRY_EXC_ERR",
+    0x16: "RNR_RETRY_EXC_ERR",
+}
+_STATES = dict(enumerate(["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"]))
+_ASYNC_EVENTS = {
+    0: "CQ_ERR",
+    1: "QP_FATAL",
+    2: "QP_REQ_ERR",
+    3: "QP_ACCESS_ERR",
+    4: "COMM_EST",
+    5: "SQ_DRAINED",
+    8: "DEVICE_FATAL",
+    9: "PORT_ACTIVE",
+    10: "PORT_ERR",
+    14: "SRQ_ERR",
+    15: "SRQ_LIMIT_REACHED",
+    16: "QP_LAST_WQE_REACHED",
+}
+_SOLICITED, _SIGNALLED, _FENCES = 0x02, 0x08, 0xE0
+_ERRNOS = {**errno.errorcode, 0: "SUCCESS", errno.EOPNOTSUPP: "EOPNOTSUPP"}
+# The card's field, the column that takes its name, and the names.
+_NAMED = (
+    ("opcode", "name", _OPCODES),
+    ("to", "name", _STATES),
+    ("type", "name", _ASYNC_EVENTS),
+    ("syndrome", "status", _SYNDROMES),
+    ("errno", "status", _ERRNOS),
+)
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def _size(row: Row) -> str:
+    return format_size(row["length"], exact=True)
+
+
+def _delay(row: Row) -> str:
+    return format_duration(row["delay_ns"] / 1e9)
+
+
+def _wqe(row: Row) -> str:
+    flags = row["flags"]
+    parts = [row["name"] + (f" of {_size(row)}" if row["length"] else "")]
+    parts.append("signalled" if flags & _SIGNALLED else "unsignalled")
+    parts += [word for bits, word in ((_SOLICITED, "solicited"), (_FENCES, "fenced")) if flags & bits]
+    return f"WQE {row['index']}: {', '.join(parts)}"
+
+
+def _translate(row: Row) -> str:
+    role = "↳ key" if row["depth"] else "rkey" if row["remote"] else "lkey"
+    return f"{role} {row['key']:#x}: {_size(row)} at {row['address']:#x}"
+
+
+def _paging(verb: str) -> Callable[[Row], str]:
+    def phrase(row: Row) -> str:
+        purpose = "" if "write" not in row else " for writing" if row["write"] else " for reading"
+        return f"{verb} {counted(row['pages'], 'page')} of key {row['key']:#x}{purpose}"
+
+    return phrase
+
+
+def _umr(row: Row) -> str:
+    if row["free"]:
+        return f"UMR frees key {row['key']:#x}"
+    return f"UMR fills key {row['key']:#x}, now {_size(row)} long"
+
+
+def _packet(row: Row) -> str:
+    several = f" in {row['packets']:,} packets" if row["packets"] > 1 and row["name"] != "RDMA_READ" else ""
+    return f"{row['name']} of {_size(row)}{several} to QP {row['peer_qpn']}"
+
+
+def _ack(row: Row) -> str:
+    if row["syndrome"]:
+        return f"NAK: {row['status']}"
+    return f"response of {_size(row)}" if row["length"] else "ACK"
+
+
+def _cqe(row: Row) -> str:
+    what = "receive" if row["receive"] else "WQE"
+    received = f", {_size(row)}" if row["receive"] and not row["syndrome"] else ""
+    return f"CQE in CQ {row['cq']} for {what} {row['index']}: {row['status']}{received}"
+
+
+def _arm(row: Row) -> str:
+    text = f"arm CQ {row['cq']}" + (" for solicited only" if row["solicited"] else "")
+    return text + (": ignored until its last event is fetched" if row["ignored"] else "")
+
+
+_PHRASES: dict[str, Callable[[Row], str]] = {
+    "command": lambda row: row["name"] + (f": {row['status']}" if row["errno"] else ""),
+    "doorbell": lambda row: "doorbell, rung by hand" if row["by_hand"] else "doorbell",
+    "post_receive": lambda row: "post a receive" + (f" to SRQ {row['srq']}" if row["srq"] else ""),
+    "wqe": _wqe,
+    "translate": _translate,
+    "page_fault": _paging("fault on"),
+    "prefetch": _paging("prefetch"),
+    "invalidation": _paging("invalidate"),
+    "umr": _umr,
+    "packet": _packet,
+    "ack": _ack,
+    "lost": lambda row: f"the {row['name']} is lost",
+    "rnr_wait": lambda row: f"RNR NAK {row['attempt']}: wait {_delay(row)}",
+    "retry": lambda row: f"no ACK in {_delay(row)}: retry {row['attempt']}",
+    "cqe": _cqe,
+    "poll": lambda row: f"poll CQ {row['cq']}: {counted(row['completions'], 'completion')}",
+    "arm": _arm,
+    "event": lambda row: f"completion event of CQ {row['cq']}",
+    "async_event": lambda row: f"asynchronous event {row['name']}",
+    "state": lambda row: f"{_STATES[row['from']]} → {row['name']}",
+}
+EVENTS = (*_PHRASES, "explanation", "warning")
+
+
+def decoded(row: Row) -> Row:
+    """A record of the trace with its `name`, `status` and `detail`."""
+    row = dict(row)
+    for field, column, names in _NAMED:
+        if field in row:
+            row[column] = names.get(row[field]) or hex(row[field])
+    row["detail"] = _PHRASES[row["event"]](row)
+    return row
+
+
+def from_note(row: Row) -> Row:
+    """A note of the journal as a row of the trace."""
+    return {
+        **row,
+        "event": "warning" if row["kind"] == "warning" else "explanation",
+        "actor": "driver" if row["kind"] == "refusal" else "nic",
+        "name": row["subject"],
+        "detail": f"{row['subject']}: {row['text']}",
+    }

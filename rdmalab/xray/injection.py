@@ -1,0 +1,117 @@
+"""Faults on demand: failed registrations, lost packets, a dead port, missing features, slow paging."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rdmalab.errors import BadInput, unknown
+from rdmalab.spec.figures import published
+from rdmalab.units import format_duration, format_size, parse_size
+from rdmalab.vnic import Card
+from rdmalab.xray.arguments import nanoseconds, whole_number
+from rdmalab.xray.switches import Switch
+
+_REMOVABLE = {"odp": "no_odp", "devx": "no_devx"}
+
+
+class FaultCost(NamedTuple):
+    """A fault of n pages is delayed by `fault_ns + n * page_ns`."""
+
+    fault_ns: int
+    page_ns: int
+    credit: str
+
+
+def _line_through_published_means() -> FaultCost:
+    small, large = (each for each in published("odp-fault") if each.label.endswith("mean"))
+    assert small.size and large.size
+    byte_ns = 1000 * (large.value - small.value) / (large.size - small.size)
+    fault_ns = 1000 * small.value - byte_ns * small.size
+    return FaultCost(round(fault_ns), round(byte_ns * mmap.PAGESIZE), small.credit)
+
+
+FAULT_PRESETS = {"connect-ib-2017": _line_through_published_means()}
+
+
+class Injector:
+    """`nic.inject`. Each call acts at once, and returns a `Switch` that takes it back."""
+
+    def __init__(self, card: Callable[[str], Card]) -> None:
+        self._card = card
+
+    def registration_failure(self, error: int | str = "ENOMEM") -> Switch:
+        """Fail the next `ibv_reg_mr` with this errno, given as a number or a name."""
+        card = self._card("inject.registration_failure")
+        code = getattr(errno, error.strip().upper(), None) if isinstance(error, str) else error
+        if isinstance(code, bool) or not isinstance(code, int) or code not in errno.errorcode:
+            raise BadInput(f'{error!r} is not an errno. Give one such as "ENOMEM" or errno.EFAULT.')
+        name = "EOPNOTSUPP" if code == errno.EOPNOTSUPP else errno.errorcode[code]
+        return Switch(card, f"the next registration fails with {name}", registration_errno=code)
+
+    def packet_loss(self, count: int = 1) -> Switch:
+        """Lose the next `count` transmissions. Each try of a message is one, however long it is."""
+        card = self._card("inject.packet_loss")
+        count = whole_number("count", count, 1, 10**12)
+        lost = "transmission is" if count == 1 else f"{count:,} transmissions are"
+        return Switch(card, f"the next {lost} lost", drop_packets=count)
+
+    def port_down(self) -> Switch:
+        """Take the port down, with its PORT_ERR event. Undoing brings it up, with PORT_ACTIVE."""
+        return Switch(self._card("inject.port_down"), "the port is down", port_down=True)
+
+    def without(self, *capabilities: str) -> Switch:
+        """Remove `odp`, `devx` or both, for contexts opened from now on."""
+        card = self._card("inject.without")
+        names = [str(each).lower() for each in capabilities]
+        for name in names or [""]:
+            if name not in _REMOVABLE:
+                raise unknown("removable capability", name, _REMOVABLE)
+        lacks = " and ".join(f"no {name.upper()}" for name in names)
+        return Switch(card, lacks, **{_REMOVABLE[name]: True for name in names})
+
+    def fault_delay(self, delay: float | str = "connect-ib-2017", *, per_page: float | str = 0) -> Switch:
+        """Add time to each ODP fault: a duration such as "200us", or a name in `FAULT_PRESETS`.
+
+        Results made meanwhile are labelled as modelled.
+        """
+        card = self._card("inject.fault_delay")
+        page_ns = nanoseconds("per_page", per_page, 1)
+        if isinstance(delay, str) and delay.strip()[:1].isalpha():
+            if (preset := FAULT_PRESETS.get(delay.strip().lower())) is None:
+                raise unknown("fault preset", delay, FAULT_PRESETS)
+            fault_ns, page_ns = preset.fault_ns, page_ns or preset.page_ns
+        else:
+            fault_ns = nanoseconds("A fault's delay", delay, 60)
+        return Switch(card, _describe_faults(fault_ns, page_ns), fault_ns=fault_ns, fault_page_ns=page_ns)
+
+    def memlock(self, limit: int | str) -> Switch:
+        """Limit each process's pinned memory, queues included, as `ulimit -l` does. It binds root too."""
+        card = self._card("inject.memlock")
+        size = whole_number("The limit", parse_size(limit), 0, 2**62)
+        # The card takes 0 to mean the process's own limit, and one byte pins no page either.
+        return Switch(card, f"at most {format_size(size)} can be pinned", memlock_bytes=max(size, 1))
+
+    def __repr__(self) -> str:
+        return f"<Injector: {', '.join(name for name in vars(Injector) if not name.startswith('_'))}>"
+
+
+def _describe_faults(fault_ns: int, page_ns: int) -> str:
+    text = f"each page fault takes {format_duration(fault_ns / 1e9)} longer"
+    text += f", plus {format_duration(page_ns / 1e9)} a page" if page_ns else ""
+    credits = (each.credit for each in FAULT_PRESETS.values() if each[:2] == (fault_ns, page_ns))
+    return ", after ".join([text, *credits])
+
+
+def injected_delays(card: Card) -> str:
+    """What makes this card's times a model, whichever process injected it. Empty if nothing does."""
+    fault_ns, page_ns, defer_ns = map(card.get, ("fault_ns", "fault_page_ns", "defer_ns"))
+    delays = [_describe_faults(fault_ns, page_ns)] if fault_ns or page_ns else []
+    delays += [describe_deferral(defer_ns)] if defer_ns else []
+    return "; ".join(delays)
+
+
+def describe_deferral(defer_ns: int) -> str:
+    return f"work starts {format_duration(defer_ns / 1e9)} after it is posted"

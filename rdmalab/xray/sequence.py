@@ -1,0 +1,86 @@
+"""A trace's frame as the steps of a sequence diagram."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+LANES = ("application", "driver", "NIC", "peer")
+_ARROWS = {
+    "doorbell": "NIC",
+    "arm": "NIC",
+    "page_fault": "driver",
+    "prefetch": "NIC",
+    "invalidation": "NIC",
+    "packet": "peer",
+    "ack": "NIC",
+    "rnr_wait": "NIC",
+    "cqe": "application",
+    "event": "application",
+    "async_event": "application",
+}
+_NAMES_ITS_QP = ("doorbell", "post_receive", "state", "async_event")
+_LONGEST_CYCLE = 12
+_LEAST_CYCLES_FOLDED = 5
+
+
+def without_setup(frame: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the commands that succeeded and the walk to RTS, if any work was posted."""
+    if not (frame["event"] == "doorbell").any():
+        return frame
+    commands = (frame["event"] == "command") & (frame["status"] == "SUCCESS")
+    walk = (frame["event"] == "state") & frame["name"].isin(["RESET", "INIT", "RTR", "RTS"])
+    return frame[~(commands | walk)]
+
+
+def about_qp(frame: pd.DataFrame, qpn: int) -> pd.DataFrame:
+    """The QP's events, what its peer does for them, and the events of its CQs."""
+    own = frame["qpn"].eq(qpn).fillna(False)
+    requester = frame["qpn"].where(frame["event"] == "packet").ffill()
+    served = (frame["actor"] == "peer") & requester.eq(qpn).fillna(False)
+    return frame[own | served | (frame["qpn"].isna() & frame["cq"].isin(frame["cq"][own].dropna()))]
+
+
+def steps(frame: pd.DataFrame) -> pd.DataFrame:
+    rows = [_step(row) for row in frame.itertuples()]
+    kinds = list(zip(frame["event"], frame["qpn"].fillna(0), frame["status"].fillna(""), strict=True))
+    return pd.DataFrame(list(_folded(rows, kinds)), columns=["time_us", "lane", "to", "event"])
+
+
+def _step(row: Any) -> tuple[float, str, str, str]:
+    lane, text = "NIC" if row.actor == "nic" else row.actor, row.detail
+    if row.event == "command":
+        return row.time_us, "application", "driver", text
+    if row.event in ("explanation", "warning"):  # the sentence is too long for a lane
+        text = f"{'⚠' if row.event == 'warning' else '✗'} {row.name}"
+    elif row.event in _NAMES_ITS_QP and pd.notna(row.qpn):
+        text = f"QP {row.qpn}: {text}"
+    return row.time_us, lane, _ARROWS.get(row.event, lane), text
+
+
+def _folded(rows: Sequence[tuple[Any, ...]], kinds: Sequence[object]) -> Iterator[tuple[Any, ...]]:
+    """Of a cycle that goes round many times, the first two rounds and the last."""
+    at = 0
+    while at < len(rows):
+        period, rounds = _cycle_at(kinds, at)
+        if not rounds:
+            yield rows[at]
+            at += 1
+            continue
+        yield from rows[at : at + 2 * period]
+        time, lane, *_ = rows[at + 2 * period]
+        what = "event" if period == 1 else f"{period} events"
+        yield time, lane, lane, f"⋮ the last {what}, {rounds - 3:,} more times"
+        at += (rounds - 1) * period
+
+
+def _cycle_at(kinds: Sequence[object], at: int) -> tuple[int, int]:
+    for period in range(1, _LONGEST_CYCLE + 1):
+        end = at + period
+        while end < len(kinds) and kinds[end] == kinds[end - period]:
+            end += 1
+        if (rounds := (end - at) // period) >= _LEAST_CYCLES_FOLDED:
+            return period, rounds
+    return 0, 0

@@ -1,0 +1,145 @@
+"""A record of everything the card did, as a frame and as a sequence diagram."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from rdmalab.charts import Timeline
+from rdmalab.errors import unknown
+from rdmalab.results.display import text_table
+from rdmalab.vnic import Card
+from rdmalab.xray import sequence
+from rdmalab.xray.arguments import qp_number, whole_number
+from rdmalab.xray.events import EVENTS, Row, counted, decoded, from_note
+from rdmalab.xray.injection import injected_delays
+from rdmalab.xray.journal import Noting, notes_html
+from rdmalab.xray.markup import fold, fragment, html_table
+from rdmalab.xray.table import table_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DEFAULT_LIMIT = 50_000
+MOST_EVENTS = 1 << 18  # TRACE_RECORDS of vnic/src/device/state.h
+_COLUMNS = "time_us actor event qpn detail name status cq key address length pages psn device pid"
+_COUNTS = dict.fromkeys(["cq", "key", "length", "pages", "psn"], "Int64")
+_SHOWN = ["time_us", "actor", "event", "qpn", "detail"]
+_AS_RESPONDER = ("translate", "page_fault", "cqe", "event", "state", "async_event", "explanation")
+
+
+class Trace(Noting):
+    """What `nic.trace()` returns. It can be read while it records."""
+
+    def __init__(self, cards: Sequence[Card], limit: int = DEFAULT_LIMIT) -> None:
+        self.limit = whole_number("limit", limit, 1, MOST_EVENTS)
+        self._modelled = any(map(injected_delays, cards))
+        self._frame: pd.DataFrame | None = None
+        super().__init__(cards, {"trace": self.limit, "journal": None})
+        for card in cards:
+            card.add("tracers", 1)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row for each event, in order. Time counts from the first."""
+        if self._frame is not None:
+            return self._frame.copy()
+        frame = _frame_of(self._rows())
+        self._frame = None if self.active else frame.copy()
+        return frame
+
+    @property
+    def dropped(self) -> int:
+        """How many of the oldest events did not fit."""
+        return self._read("trace").dropped
+
+    def diagram(
+        self, *, events: Sequence[str] | None = None, qp: Any = None, start: int = 0, title: str = "Trace"
+    ) -> Timeline:
+        """The sequence diagram, of the `events` named, about `qp`, from row `start` of the frame on.
+
+        Without `events`, a trace that holds work requests is drawn without its set-up.
+        """
+        frame = self.frame.iloc[whole_number("start", start, 0, 2 * MOST_EVENTS) :]
+        remarks = ["modelled" if self._modelled else "", self._loss()]
+        if events is None:
+            drawn = sequence.without_setup(frame)
+            remarks += ["set-up left out"] if len(drawn) < len(frame) else []
+        else:
+            names = [events] if isinstance(events, str) else list(events)
+            for name in set(names) - set(EVENTS):
+                raise unknown("event", name, EVENTS)
+            drawn = frame[frame["event"].isin(names)]
+        if qp is not None:
+            drawn = sequence.about_qp(drawn, qp_number(qp))
+        cards = " and ".join(card.name for card in self._cards)
+        device = f"{cards} ({', '.join(filter(None, ['virtual', *remarks]))})"
+        return Timeline(sequence.steps(drawn), to="to", lanes=sequence.LANES, title=title, device=device)
+
+    def plot(self, **choices: Any) -> Figure:
+        """`diagram(**choices)` as a matplotlib figure."""
+        return self.diagram(**choices).plot()
+
+    def _take_back(self) -> None:
+        for card in self._cards:
+            card.add("tracers", -1)
+        self._modelled = self._modelled or any(map(injected_delays, self._cards))
+        super()._take_back()
+
+    def _rows(self) -> list[Row]:
+        trace = self._read("trace")
+        rows = [decoded(row) for row in trace.rows]
+        since = rows[0]["time_ns"] if rows and trace.dropped else 0
+        rows += [from_note(row) for row in self._journal.rows if row["time_ns"] >= since]
+        rows.sort(key=itemgetter("time_ns"))
+        _mark_responder(rows)
+        return rows
+
+    def _loss(self) -> str:
+        return f"the oldest {counted(self.dropped, 'event')} dropped" if self.dropped else ""
+
+    def _heading(self, frame: pd.DataFrame) -> str:
+        loss = f"; {self._loss()} (limit={self.limit})" if self.dropped else ""
+        return f"{counted(len(frame), 'event')} on {self._card.name} (virtual){loss}"
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self._card.name}{', recording' if self.active else ''}>"
+
+    def __str__(self) -> str:
+        frame = self.frame
+        return f"{self._heading(frame)}\n{text_table(frame[_SHOWN])}"
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        frame = self.frame
+        display(self.plot())
+        parts = [notes_html(self.notes), fold(self._heading(frame), html_table(frame[_SHOWN]))]
+        display({"text/plain": repr(self), "text/html": fragment(parts)}, raw=True)
+
+
+def _mark_responder(rows: list[Row]) -> None:
+    """One card often serves both ends. What it does for the far end of a message is the peer's work."""
+    responder_of: dict[int, int] = {}
+    last = 0
+    for row in rows:
+        event, qpn = row["event"], row["qpn"]
+        if event == "packet" and row["peer_qpn"] != qpn:
+            responder_of[qpn] = row["peer_qpn"]
+        elif event in ("ack", "lost", "rnr_wait", "wqe") or (event == "cqe" and not row["receive"]):
+            responder_of.pop(qpn, None)
+        # A completion event names no QP. It belongs to the CQE or arming just before it.
+        elif event in _AS_RESPONDER and (last if event == "event" else qpn) in responder_of.values():
+            row["actor"] = "peer"
+        if event == "page_fault" and row["actor"] != "peer":
+            row["actor"] = "nic"
+        last = qpn
+
+
+def _frame_of(rows: list[Row]) -> pd.DataFrame:
+    for row in rows:
+        row["time_us"], row["qpn"] = (row["time_ns"] - rows[0]["time_ns"]) / 1000, row["qpn"] or None
+    return table_of(rows, _COLUMNS, time_us="float64", qpn="Int64", address="UInt64", **_COUNTS)
