@@ -132,7 +132,7 @@ class Bandwidth(Benchmark):
         reported = report.table("summary").iloc[0]
         _perftest.keep(report, result, "perftest runs each size once, so its figures have no interval.")
         result.check_equal(
-            f"{format_size(size)}: perftest sent every message", reported["iterations"], messages
+            f"{format_size(size)}: perftest sent every message", int(reported["iterations"]), messages
         )
         return [{"phase": "measured", "messages": messages, **reported[["bandwidth_gbps", "rate_mops"]]}]
 

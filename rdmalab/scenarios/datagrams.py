@@ -20,6 +20,7 @@ from rdmalab.verbs import Completion, Qp, QpAddress, QpConfig, Refused, Span, co
 from rdmalab.verbs.pattern import GUARD_BYTE
 
 _UD = QpConfig("ud", send_depth=4, recv_depth=4)
+_LARGEST_MTU = 4096
 _MARKER = 0x4D41524B
 # Long enough for a datagram to have met the empty queue.
 _FLIGHT_SECONDS = 0.05
@@ -57,8 +58,8 @@ class Datagrams(Scenario):
             cases = {
                 "fits": _Case(self.size),
                 "exactly the MTU": _Case(mtu),
-                # A library may also refuse to post it.
-                "over the MTU": _Case(local.port.mtu + 1, False, ("LOC_LEN_ERR", "EINVAL")),
+                # mlx5 holds datagrams to the largest MTU, not the port's. A library may refuse the post.
+                "over the MTU": _Case(_LARGEST_MTU + 1, False, ("LOC_LEN_ERR", "EINVAL")),
                 "wrong Q_Key": _Case(self.size, False, wrong_qkey=True),
                 "no receive posted": _Case(self.size, False, receive_late=True),
                 "no room for the GRH": _Case(self.size, False, grh_room=GRH_SIZE - 1),

@@ -101,6 +101,11 @@ class Latency(Benchmark):
         result.add_table("summary", pd.DataFrame(summary).dropna(axis="columns", how="all"), show=True)
         result.metrics["latency_us"] = summary[0]["latency_us"]
         result.notes.insert(0, _MEANING[self.timed])
+        if self.engine == "both" and nic.peer is None:
+            result.notes.append(
+                "The Python loop has both ends in one process and perftest has two, which on a software "
+                "device changes the path too. `rdmalab.second_process` makes them alike."
+            )
         self._chart(result)
 
     def _with_pyverbs(self, nic: Device, size: int, verdicts: list[Integrity]) -> np.ndarray:

@@ -95,13 +95,22 @@ class Segmentation(Scenario):
         result.add_table(
             "alignments",
             [
-                {"alignment": f"aligned to {alignment} B", "packet": index, "size": size}
+                {"alignment": f"aligned to {alignment} B", "packet": index, "length": size}
                 for alignment in get_args(Alignment)
                 for index, size in enumerate(segmentation.split(self.size, alignment, self.payload))
             ],
         )
         chart = Bars if len(sizes) <= _MOST_BARS else Lines
-        result.charts.append(chart("alignments", x="packet", y="size", hue="alignment", title="Packet sizes"))
+        result.charts.append(
+            chart(
+                "alignments",
+                x="packet",
+                y="length",
+                hue="alignment",
+                title="Packet sizes",
+                labels={"y": "Bytes"},
+            )
+        )
 
     def _split(self, free_slots: int | None) -> list[int]:
         return segmentation.split(self.size, self.alignment, self.payload, free_slots)

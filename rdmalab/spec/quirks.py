@@ -25,7 +25,7 @@ SOFT_ROCE = (
         "on Linux 6.1 the driver keeps LOC_PROT_ERR for a range that leaves a key it has found",
     ),
     Quirk(
-        ("bad-lkey", "local-overrun"),
+        ("bad-lkey", "local-overrun", "window-in-use"),
         "requester's status",
         "WR_FLUSH_ERR",
         "from Linux 6.12 the driver flushes the failed request together with those behind it",

@@ -207,7 +207,7 @@ _EXPLANATIONS = (
             "Only on large messages: the path MTU is larger than a link on the way allows.",
             "After it had worked: a link went down, or congestion drops packets.",
         ),
-        ("local_ack_timeout_err", "req_transport_retries_exceeded", "packet_seq_err", "out_of_sequence"),
+        ("local_ack_timeout_err", "req_transport_retries_exceeded", "packet_seq_err", "req_cqe_error"),
         ("retry_exceeded_err", "completer_retry_err", "out_of_seq_request"),
     ),
     Explanation(
@@ -220,7 +220,7 @@ _EXPLANATIONS = (
             "A write with immediate data consumes a receive too.",
             "rnr_retry times the peer's min_rnr_timer is too short; rnr_retry 7 retries for ever.",
         ),
-        ("out_of_buffer", "rnr_nak_retry_err", "req_rnr_retries_exceeded"),
+        ("out_of_buffer", "rnr_nak_retry_err", "req_rnr_retries_exceeded", "req_cqe_error"),
         ("send_rnr_err", "rcvd_rnr_err", "retry_rnr_exceeded_err"),
     ),
     Explanation(Status.LOC_RDD_VIOL_ERR, "local RDD violation error", _RD_ONLY),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -189,13 +190,13 @@ def _answer(end: Endpoint, court: Court, count: int, ready: Qp) -> None:
 
 def ping_pong(
     local: Endpoint, remote: Endpoint, courts: tuple[Court, Court], count: int, ready: tuple[Qp, Qp]
-) -> list[int]:
+) -> array[int]:
     """The ns of `count` round trips. Both outboxes hold the same bytes.
 
     A remote end in another process runs its own loop, and says over the `ready` QPs that it has begun.
     One in this process is played by the same thread: a second thread would wait for the GIL instead.
     """
-    clock, times = time.perf_counter_ns, [0] * count
+    clock, times = time.perf_counter_ns, array("q", bytes(8 * count))
     with _strokes(local, courts[0], count) as mine:
         hit, catch, recover = mine.hit, mine.catch, mine.recover
         if isinstance(remote, Endpoint):
