@@ -3,7 +3,7 @@
 import pytest
 
 import rdmalab
-from rdmalab.scenarios import CqArming, Errors, Timers
+from rdmalab.scenarios import CqArming, Datagrams, Errors, Timers
 from rdmalab.spec import timers
 from tests.platform.machines import CHECKOUT
 
@@ -15,21 +15,21 @@ ERROR_ASPECTS = {
     "responder_status": "responder's status",
     "event": "async event",
 }
+GRH_BYTES = 40
 CONNECTX_FLOOR_MS = 1000 * timers.ack_timeout(16)
 
 
 def errors(nic):
     for scenario in Errors.variants():
-        [mistake] = scenario.mistake
-        try:
-            [outcome] = scenario.run(nic).table("outcomes").to_dict("records")
-        except rdmalab.Unsupported:
-            yield (mistake, "posting"), "refused"
-        else:
-            yield (mistake, "posting"), "accepted"
-            yield from (
-                ((mistake, name), outcome[key]) for key, name in ERROR_ASPECTS.items() if key in outcome
-            )
+        [outcome] = scenario.run(nic).table("outcomes").to_dict("records")
+        for key in ERROR_ASPECTS.keys() & outcome.keys():
+            yield (outcome["mistake"], ERROR_ASPECTS[key]), outcome[key]
+
+
+def datagrams(nic):
+    for row in Datagrams().run(nic).table("datagrams").itertuples():
+        yield (f"datagram: {row.case}", "sender"), row.sender
+        yield (f"datagram: {row.case}", "receiver"), row.receiver.replace(str(row.size + GRH_BYTES), "all")
 
 
 def events(nic):
@@ -54,7 +54,7 @@ def timeouts(nic):
 
 def observe(device):
     nic = rdmalab.open(device, link_layer="roce")
-    return {case: str(seen) for cases in (errors, events, timeouts) for case, seen in cases(nic)}
+    return {case: str(seen) for cases in (errors, datagrams, events, timeouts) for case, seen in cases(nic)}
 
 
 def documented():
