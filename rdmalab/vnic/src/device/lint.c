@@ -72,11 +72,6 @@ void lint_posted(struct qp *qp, u16 until) {
   for (; sq->linted != until; sq->linted += (u16)request.blocks) {
     if (wqe_decode(qp, sq->linted, (u16)(until - sq->linted), &request))
       continue;
-    if (qp->state < IBV_QPS_RTS) {
-      because(0, "a %s was posted in state %s, and waits until the QP is in RTS", opcode_name(request.opcode),
-              state_name(qp->state));
-      warn(qp, "posted too early");
-    }
     sq->unsignalled = request.flags & MLX5_WQE_CTRL_CQ_UPDATE ? 0 : sq->unsignalled + 1;
     if (sq->unsignalled && sq->unsignalled == qp->cap.max_send_wr) {
       because(
