@@ -49,7 +49,7 @@ class Panel(Generic[Spec]):
             label = label.removesuffix(f" ({quantity.unit})")
         else:
             axis.set_major_locator(_DecadeLocator() if log else self._linear_locator(column))
-            axis.set_major_formatter(lambda value, _: _tick(value))
+            axis.set_major_formatter(lambda value, _: _tick(value, max(map(abs, axis.get_view_interval()))))
         axis.set_label_text(label)
 
     def _linear_locator(self, column: str) -> ticker.Locator:
@@ -70,9 +70,9 @@ class Panel(Generic[Spec]):
         return self.rows.head(most)
 
 
-def _tick(value: float) -> str:
-    for step, prefix in ((1e9, "G"), (1e6, "M")):
-        if abs(value) >= step:
+def _tick(value: float, largest: float) -> str:
+    for step, prefix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= step and largest >= 1e6:
             return f"{value / step:g} {prefix}"
     return number(value) if value == int(value) else f"{value:g}"
 

@@ -185,6 +185,9 @@ def series(panel: Panel[Series]) -> None:
             panel.captions.append("Thinned to the lowest and highest sample of each stretch.")
         look: Any = {"marker": style.marker(trace.order), "markersize": 4} if len(ys) <= 40 else {}
         width = 1.8 if len(ys) <= 300 else 0.8
+        if len(panel.axes.lines) % 2 and len(ys) <= 300:
+            # Dashes let an equal trace show through, as sent and received bytes are in loopback.
+            look |= {"linestyle": (0, (2.5, 2.5)), "fillstyle": "none"}
         if len(ys):
             panel.axes.plot(
                 xs, ys, color=style.colour(trace.order), linewidth=width, label=trace.label, **look

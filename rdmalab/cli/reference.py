@@ -47,7 +47,11 @@ def _command(name: str) -> Iterator[str]:
     yield f"### rdmalab {name}"
     yield f"{_sentence(COMMANDS[name])}."
     actions = (each for each in parser_for(name)._actions if each.dest != "help")
-    rows = [(f"`{_spelling(a)}`", _sentence(a.help or "")) for a in actions if a.help != argparse.SUPPRESS]
+    rows = [
+        (f"`{_spelling(a)}`", _sentence((a.help or "") % vars(a)))
+        for a in actions
+        if a.help != argparse.SUPPRESS
+    ]
     if rows:
         yield _table(("Argument", "Meaning"), rows)
 

@@ -147,7 +147,8 @@ def text_table(table: pd.DataFrame, most_rows: int | None = MOST_ROWS) -> str:
     return "\n".join(f"  {line}" for line in [*lines, _left_out(table, cells)] if line)
 
 
-def _html_table(table: pd.DataFrame) -> str:
+def html_table(table: pd.DataFrame) -> str:
+    """The first rows of a table, with every cell escaped."""
     cells = _cells(table.head(MOST_ROWS))
     numeric = [name in table and pd.api.types.is_numeric_dtype(table[name]) for name in cells]
 
@@ -170,12 +171,12 @@ def _badge(verdict: str, text: str) -> str:
     return f'<span style="{look}">{_SIGNS[verdict]} {escape(text)}</span>'
 
 
-def _fold(summary: str, body: str, *, unfolded: bool = False) -> str:
+def fold(summary: str, body: str, *, unfolded: bool = False) -> str:
     opening = "<details open>" if unfolded else "<details>"
     return f'{opening}<summary style="cursor:pointer">{escape(summary)}</summary>{body}</details>'
 
 
-def _frame(parts: list[str]) -> str:
+def fragment(parts: list[str]) -> str:
     # The classes keep MathJax away from a dollar sign in the user's text.
     return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.5">{"".join(parts)}</div>'
 
@@ -194,8 +195,8 @@ def _head(result: Result) -> str:
         )
         rows = failures_first[["verdict", "check", "expected", "seen"]]
         unfolded = not result.ok or len(rows) <= _CHECKS_SHOWN_UNFOLDED
-        parts.append(_fold(f"Checks ({len(rows)})", _html_table(rows), unfolded=unfolded))
-    return _frame(parts)
+        parts.append(fold(f"Checks ({len(rows)})", html_table(rows), unfolded=unfolded))
+    return fragment(parts)
 
 
 def _foot(result: Result) -> str:
@@ -203,13 +204,13 @@ def _foot(result: Result) -> str:
     for name in result.shown_tables:
         table = result.table(name)
         unfolded = len(table) <= 24 or not result.charts
-        parts.append(_fold(f"{name.capitalize()} ({len(table):,})", _html_table(table), unfolded=unfolded))
+        parts.append(fold(f"{name.capitalize()} ({len(table):,})", html_table(table), unfolded=unfolded))
     # The host's name stays out, because notebooks are shared with their outputs.
     provenance = {name: value for name, value in result.provenance.items() if name != "host"}
     facts = _facts("parameter", result.parameters) + _facts("provenance", provenance)
-    return _frame([*parts, _fold("Parameters and provenance", facts)])
+    return fragment([*parts, fold("Parameters and provenance", facts)])
 
 
 def _facts(heading: str, facts: Mapping[str, Any]) -> str:
     rows = [{heading: name, "value": _cell(name, value)} for name, value in facts.items()]
-    return _html_table(pd.DataFrame(rows)) if rows else ""
+    return html_table(pd.DataFrame(rows)) if rows else ""

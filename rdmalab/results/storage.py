@@ -135,7 +135,7 @@ def _chart_document(chart: charts.Chart) -> dict[str, Any]:
 
 def _typed(document: dict[str, Any], key: str, kind: type) -> Any:
     if not isinstance(document[key], kind):
-        raise TypeError(f"{key} is not a {kind.__name__}")
+        raise TypeError(f"{key} should be of the type {kind.__name__}")
     return document[key]
 
 

@@ -18,7 +18,7 @@ from rdmalab.progress import track
 from rdmalab.results import Result
 from rdmalab.results.provenance import host_provenance
 from rdmalab.runs.bar import progress_bar
-from rdmalab.scenarios.base import Scenario, as_scenario, opened
+from rdmalab.scenarios.base import Scenario, as_scenario, opened, python_text
 from rdmalab.scenarios.fields import Field
 
 __all__ = ["Sweep", "sweep"]
@@ -66,7 +66,10 @@ class Sweep:
     repeats: int = LEAST_FOR_AN_INTERVAL
 
     def __repr__(self) -> str:
-        values = (f"{n}={[self.scenario.field(n).literal(v) for v in axis]}" for n, axis in self.axes.items())
+        values = (
+            f"{n}={python_text([self.scenario.field(n).literal(v) for v in axis])}"
+            for n, axis in self.axes.items()
+        )
         return f"sweep({', '.join([self.scenario.code(), *values])})"
 
     def run(self, nic: Any = None, *, repeats: int | None = None, seed: int = 0) -> Result:
@@ -155,7 +158,8 @@ class Sweep:
 
     def _gather(self, cases: list[_Case], result: Result) -> None:
         for case in cases:
-            claim = f"{case.scenario.case_name} holds its checks"
+            settings = (f"{n}={self.scenario.field(n).text(getattr(case.scenario, n))}" for n in self.axes)
+            claim = f"The checks hold with {', '.join(settings) or 'these settings'}"
             if case.unsupported is not None and not case.failures:
                 result.cannot_check(claim, case.unsupported)
             elif case.rows:

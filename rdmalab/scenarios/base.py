@@ -137,7 +137,7 @@ class Scenario:
 
     def code(self) -> str:
         """The Python that builds this scenario."""
-        settings = (f"{field.name}={_python(field.literal(value))}" for field, value in self._changed())
+        settings = (f"{field.name}={python_text(field.literal(value))}" for field, value in self._changed())
         return f"{type(self).__name__}({', '.join(settings)})"
 
     def _changed(self) -> list[tuple[Field, Any]]:
@@ -164,8 +164,9 @@ def opened(nic: Any) -> Any:
     return nullcontext(nic)
 
 
-def _python(value: Any) -> str:
+def python_text(value: Any) -> str:
+    """`repr`, in the double quotes that the lessons use."""
     if isinstance(value, list):
-        return f"[{', '.join(map(_python, value))}]"
+        return f"[{', '.join(map(python_text, value))}]"
     text = repr(value)
     return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in text else text

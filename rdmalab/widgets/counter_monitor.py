@@ -1,5 +1,6 @@
 """The rates of a port's counters, in a chart that updates while other code makes traffic."""
 
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -16,14 +17,15 @@ from rdmalab.results.provenance import host_provenance
 from rdmalab.scenarios.base import opened
 from rdmalab.scenarios.fields import Field
 from rdmalab.units import format_duration
-from rdmalab.widgets.worker import Worker, error_html
+from rdmalab.widgets.worker import LiveView, Worker, error_html
 
 MOST_READINGS = 100_000
 _INTERVAL = Field("interval", "duration", min=0.05, max=3600.0)
 _DURATION = Field("duration", "duration", min=0.05)
 _READINGS_IN_VIEW = 60
 _COUNTERS_IN_VIEW = 8
-_SECONDS_BETWEEN_DRAWINGS = 1.0
+_SECONDS_BETWEEN_DRAWINGS = 0.9
+_MOST_TIME_DRAWING = 0.3  # the rest belongs to the cells that make the traffic
 # A counter's unit gives the name of its rate and the factor to it.
 _RATES = {"bytes": ("Gb/s", 8e-9), "packets": ("Packets a second", 1.0)}
 _OTHER_RATE = ("Events a second", 1.0)
@@ -52,7 +54,7 @@ def monitor(
     return view
 
 
-class Monitor(widgets.VBox):
+class Monitor(LiveView):
     """`rates` holds what it has seen, and `result` the same as a `Result` to save or compare."""
 
     def __init__(
@@ -70,7 +72,6 @@ class Monitor(widgets.VBox):
         # Each reading keeps only the rates that are not zero; NaN is a counter that could not be read.
         self._readings: list[tuple[float, dict[str, float]]] = []
         self._began = time.monotonic()
-        self._worker: Worker | None = None
         self.button = widgets.Button(description="Start", icon="play")
         self.button.on_click(lambda _: self.stop() if self.running else self.start())
         self._status, self._picture = widgets.Label(), widgets.HTML()
@@ -78,16 +79,6 @@ class Monitor(widgets.VBox):
 
     def __repr__(self) -> str:
         return "<Counter monitor: run this cell in JupyterLab to use it>"
-
-    def __enter__(self) -> "Monitor":
-        return self
-
-    def __exit__(self, *_error: object) -> None:
-        self.stop()
-
-    @property
-    def running(self) -> bool:
-        return self._worker is not None and not self._worker.wait(0)
 
     def start(self) -> None:
         if self.running:
@@ -100,12 +91,6 @@ class Monitor(widgets.VBox):
         self.button.description, self.button.icon = "Stop", "stop"
         self._status.value = f"Watching {self._port[0]} every {format_duration(self._interval_s)}"
         self._worker = Worker(lambda stop: self._watch(stop, *baseline), "rdmalab monitor")
-
-    def stop(self) -> None:
-        """Take a last reading and end."""
-        if self._worker:
-            self._worker.stop.set()
-            self._worker.wait(30)
 
     @property
     def rates(self) -> pd.DataFrame:
@@ -121,22 +106,22 @@ class Monitor(widgets.VBox):
         return port_counters.read_port(*self._port).drop_duplicates("counter")
 
     def _watch(self, stop: threading.Event, before: pd.DataFrame, then: float) -> None:
-        deadline, drawn_at, drew_traffic, status = then + self._duration_s, 0.0, True, "Stopped"
+        deadline, drawing_due, drew_traffic, status = then + self._duration_s, 0.0, True, "Stopped"
         try:
             while True:
                 last = stop.wait(max(0, min(then + self._interval_s, deadline) - time.monotonic()))
                 after, now = self._read(), time.monotonic()
                 if after.empty:
                     raise Unavailable(f"{self._port[0]} has gone. Open a device and start a new monitor.")
-                self._record(port_counters.changes(before, after), now - then, now)
+                self._readings.append((now - self._began, self._rates_between(before, after, now - then)))
+                del self._readings[:-MOST_READINGS]
                 before, then, last = after, now, last or now >= deadline
                 recent = self._readings[-_READINGS_IN_VIEW:]
                 # A quiet port's chart does not change, and drawing it would keep an idle kernel busy.
-                if (drew_traffic or _moving(recent)) and (
-                    last or now - drawn_at >= _SECONDS_BETWEEN_DRAWINGS * 0.9
-                ):
+                if (drew_traffic or _moving(recent)) and (last or now >= drawing_due):
                     self._picture.value = display.image_html(self._as_result(recent).plot())
-                    drawn_at, drew_traffic = now, bool(_moving(recent))
+                    pause = max(_SECONDS_BETWEEN_DRAWINGS, (time.monotonic() - now) / _MOST_TIME_DRAWING)
+                    drawing_due, drew_traffic = now + pause, bool(_moving(recent))
                 if last:
                     status = (
                         "Stopped" if stop.is_set() else f"Ended after {format_duration(self._duration_s)}"
@@ -149,15 +134,16 @@ class Monitor(widgets.VBox):
             if _running.get(self._port) is self:
                 del _running[self._port]
 
-    def _record(self, changes: pd.DataFrame, seconds: float, now: float) -> None:
-        amounts = changes["change"].to_numpy(dtype=float, na_value=float("nan"))
-        rates = {
+    def _rates_between(self, before: pd.DataFrame, after: pd.DataFrame, seconds: float) -> dict[str, float]:
+        if after["value"].equals(before["value"]):  # a quiet port should cost little
+            return dict.fromkeys(after["counter"][after["value"].isna()], math.nan)
+        changes = port_counters.changes(before, after)
+        amounts = changes["change"].to_numpy(dtype=float, na_value=math.nan)
+        return {
             name: amount * self._rate_of(name)[1] / seconds
             for name, amount in zip(changes["counter"], amounts, strict=True)
             if amount != 0
         }
-        self._readings.append((now - self._began, rates))
-        del self._readings[:-MOST_READINGS]
 
     def _rate_of(self, counter: str) -> tuple[str, float]:
         return _RATES.get(self._units.get(counter, ""), _OTHER_RATE)

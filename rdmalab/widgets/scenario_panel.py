@@ -111,6 +111,7 @@ class Panel(widgets.VBox):
             scenario, lines = self.scenario, [self.code]
         except BadInput as error:
             self._problem.value = error_html(error)
+            self._code.layout.visibility = "hidden"  # it keeps its place, so the buttons do not jump
             return
         if _is_built_in(type(scenario)):
             lines.append(
@@ -118,7 +119,7 @@ class Panel(widgets.VBox):
             )
         text = escape("\n".join(lines))
         self._code.value = f'<pre style="{_CODE_LOOK}">{text}</pre>'
-        self._problem.value = ""
+        self._problem.value, self._code.layout.visibility = "", None
 
     def _work(self, scenario: Scenario, stop: threading.Event) -> None:
         status, output, self.result = "Failed", "", None

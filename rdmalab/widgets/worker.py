@@ -9,10 +9,14 @@ import traceback
 import weakref
 from collections.abc import Callable
 from html import escape
+from typing import Self
+
+import ipywidgets as widgets
 
 from rdmalab.errors import BadInput, RdmaLabError, Unavailable, Unsupported
 
 _SECONDS_TO_END_AT_EXIT = 5
+_SECONDS_TO_STOP = 30
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 
 
@@ -29,6 +33,28 @@ class Worker:
         """Whether the work has ended within `seconds`."""
         self._thread.join(seconds)
         return not self._thread.is_alive()
+
+
+class LiveView(widgets.VBox):
+    """A widget that a worker keeps up to date until it is stopped or its `with` block ends."""
+
+    _worker: Worker | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.stop()
+
+    @property
+    def running(self) -> bool:
+        return self._worker is not None and not self._worker.wait(0)
+
+    def stop(self) -> None:
+        """End the worker, and wait for its last update."""
+        if self._worker:
+            self._worker.stop.set()
+            self._worker.wait(_SECONDS_TO_STOP)
 
 
 @atexit.register

@@ -113,8 +113,11 @@ def _charts(result: Result, *, in_order: bool) -> list[Chart]:
         if y in summary
     ]
     if "samples" in result.tables:
-        by = {"hue": "size", "facet": hue, "y": "latency_us"}
-        charts.append(Tail("samples", title="Latency tail", **by))  # type: ignore[arg-type]
+        # All 23 sizes of -a would be a tangle: the smallest, the middle one and the largest tell the story.
+        sizes = sorted(set(result.samples["size"]))
+        where = {"size": sorted({sizes[0], sizes[len(sizes) // 2], sizes[-1]})}
+        by: Any = {"hue": "size", "facet": hue, "y": "latency_us", "where": where}
+        charts.append(Tail("samples", title="Latency tail", **by))
         if in_order:
-            charts.append(Series("samples", x="sample", log=True, title="Every sample", **by))  # type: ignore[arg-type]
+            charts.append(Series("samples", x="sample", log=True, title="Every sample", **by))
     return charts

@@ -56,7 +56,7 @@ class Run:
 
     @property
     def seems_to_be_in_cycles(self) -> bool:
-        """With -C perftest prints cycles under `usec`. They are whole, or halved for a ping-pong or a median."""
+        """-C prints cycles under `usec`. They are whole, or halved for a ping-pong or a median."""
         times = [row.get(name, math.nan) for row in self.rows for name in ("min_us", "max_us", "latency_us")]
         return all(time >= _FEWEST_CYCLES and time * 4 % 1 == 0 for time in times)
 
