@@ -76,8 +76,10 @@ class OdpFaults(Scenario):
     def measure(self, nic: Device, result: Result) -> None:
         with nic.ends(*needs(self.memory, self.op)) as (local, remote):
             qps = connect(local, remote)
-            before = _odp_regions(local, remote)
             ends = source_and_destination(self.op, local, remote)
+            # A connection's first message is slow for reasons of its own, so it is not the cold one.
+            transfer(local, remote, qps, self.op, *(end.register(end.map(8)) for end in ends))
+            before = _odp_regions(local, remote)
             for end in ends:
                 end.require_memory(2 * self.size)
             source, destination = map(self._register, SIDES, ends, least_access(self.op))

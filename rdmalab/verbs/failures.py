@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rdmalab.errors import RdmaLabError, Unsupported
+from rdmalab.errors import BadInput, RdmaLabError, Unsupported
 from rdmalab.verbs.compat import pv
 
 if TYPE_CHECKING:
@@ -70,3 +70,5 @@ def attempting(action: str, *, pins: bool = False) -> Iterator[None]:
         if error.error_code > 0:
             raise refusal(action, error.error_code, pins=pins) from error
         raise Refused(f"cannot {action}: {error}") from error
+    except OverflowError as error:
+        raise BadInput(f"cannot {action}: a number does not fit its field ({error})") from error

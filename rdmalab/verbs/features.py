@@ -23,10 +23,7 @@ class Feature(NamedTuple):
 def _makes_qp(transport: Transport) -> Callable[[Endpoint], bool]:
     def probe(end: Endpoint) -> bool:
         cq = end.create_cq(2)
-        try:
-            end.release(end.create_qp(QpConfig(transport, 1, 1), send_cq=cq, recv_cq=cq))
-        finally:
-            end.release(cq)
+        end.create_qp(QpConfig(transport, 1, 1), send_cq=cq, recv_cq=cq)
         return end.port.link_layer != "iwarp"
 
     return probe
@@ -52,12 +49,7 @@ def _odp_for(transport: str, *operations: str) -> Callable[[Endpoint], bool]:
 def _prefetches(end: Endpoint) -> bool:
     if not end.supports("odp"):
         return False
-    made = [buffer := end.map(1)]
-    try:
-        made.append(region := end.register(buffer, memory="explicit"))  # type: ignore[arg-type]
-        end.prefetch(region)
-    finally:
-        end.release(*reversed(made))
+    end.prefetch(end.register(end.map(1), memory="explicit"))
     return True
 
 
@@ -91,7 +83,8 @@ FEATURES = {
 
 def probe(end: Endpoint, name: str) -> bool:
     try:
-        return bool(FEATURES[name].probe(end))
+        with end._scratch():
+            return bool(FEATURES[name].probe(end))
     except Refused as refused:
         if refused.errno == ENOMEM:  # says nothing about the device, and has its own remedy
             raise

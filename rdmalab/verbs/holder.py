@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import secrets
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -39,13 +40,13 @@ class Held:
             self.raw.close()
 
 
-def _tear_down(held: dict[int, Held], roots: list[Any]) -> None:
+def _tear_down(first: ExitStack, held: dict[int, Held], roots: list[Any]) -> None:
     """Close everything, going on past a failure, and then raise the first one."""
     newest_first = reversed(held.values())
     objects = sorted(newest_first, key=lambda each: _TEARDOWN_ORDER.index(type(each.record)))
     held.clear()
     failures = []
-    for each in (*objects, *reversed(roots)):
+    for each in (first, *objects, *reversed(roots)):
         try:
             each.close()
         except Exception as failure:
@@ -58,10 +59,11 @@ class Holder:
     def __init__(self, port: Port) -> None:
         self.port = port
         self._held: dict[int, Held] = {}
+        self._first = ExitStack()
         roots: list[Any] = []
         with uninterrupted():
             # Also runs at exit, where the garbage collector's own order can crash in libibverbs.
-            self._finalizer = weakref.finalize(self, _tear_down, self._held, roots)
+            self._finalizer = weakref.finalize(self, _tear_down, self._first, self._held, roots)
             self._context, self._has_devx = open_context(port.device)
             roots.append(self._context)
             with attempting("allocate a protection domain"):
@@ -82,6 +84,11 @@ class Holder:
         """Release everything, in an order that the device accepts."""
         with uninterrupted():
             self._finalizer()
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        """Call this when the end closes, before anything else is released. It suits raw objects."""
+        self._require_open()
+        self._first.callback(callback)
 
     @property
     def context(self) -> Any:
@@ -114,6 +121,15 @@ class Holder:
                 del self._held[record.handle]
                 for used in held.uses:
                     used.users -= 1
+
+    @contextmanager
+    def _scratch(self) -> Iterator[None]:
+        """Release what the block makes, newest first, however far it got."""
+        earlier = set(self._held)
+        try:
+            yield
+        finally:
+            self.release(*(each.record for key, each in reversed(self._held.items()) if key not in earlier))
 
     @cached_property
     def _limits(self) -> Any:

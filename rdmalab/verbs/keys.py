@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +21,8 @@ from rdmalab.verbs.waiting import uninterrupted
 
 # Every ConnectX takes a WQE of 512 bytes, of which a UMR's own segments fill 128.
 MAX_UMR_ENTRIES = 24
-_UMR_QP = QpConfig(send_depth=2, recv_depth=1, max_inline=MAX_UMR_ENTRIES * 16 - 4)
+_LONGEST_WQE = 63 * umr.SEGMENT
+_UMR_QP = QpConfig(send_depth=4, recv_depth=1, max_inline=MAX_UMR_ENTRIES * 16 - 4)
 
 
 def _entries(spans: Sequence[Span]) -> list[mkey.Entry]:
@@ -74,12 +76,20 @@ class KeyVerbs(QueueVerbs):
         """Point a free key at `entries` with a hand-made UMR WQE, and wait for its completion."""
         self._find(key, Key)
         _require_one_wqe(len(entries))
-        with self._umr_qp(e.MLX5DV_QP_EX_WITH_RAW_WQE) as qp:
-            with _as_bad_input():
-                wqe = umr.umr_wqe(key.lkey, _entries(entries), qpn=qp.address.qp_num, access=access)
-            copy = ctypes.create_string_buffer(wqe)
-            self._run_umr(qp, lambda raw: raw.wr_raw_wqe(SimpleNamespace(address=ctypes.addressof(copy))))
+        with _as_bad_input():
+            wqe = self.run_wqe(lambda qpn: umr.umr_wqe(key.lkey, _entries(entries), qpn=qpn, access=access))
         return replace(key, length=sum(span.length for span in entries), wqe=wqe)
+
+    def run_wqe(self, build: Callable[[int], bytes]) -> bytes:
+        """Post the WQE that `build(qp_num)` returns on a QP of its own, wait for it, and return it."""
+        with self._umr_qp(e.MLX5DV_QP_EX_WITH_RAW_WQE) as qp:
+            wqe = build(qp.address.qp_num)
+            if not isinstance(wqe, bytes | bytearray) or not umr.SEGMENT <= len(wqe) <= _LONGEST_WQE:
+                raise BadInput(f"a WQE is {umr.SEGMENT} to {_LONGEST_WQE} bytes, not {reprlib.repr(wqe)}")
+            # libmlx5 copies as many segments as the WQE claims to have, whatever its real length.
+            copy = ctypes.create_string_buffer(bytes(wqe), _LONGEST_WQE)
+            self._run_umr(qp, lambda raw: raw.wr_raw_wqe(SimpleNamespace(address=ctypes.addressof(copy))))
+        return bytes(wqe)
 
     def list_key(self, entries: Sequence[Span], access: int = READ_WRITE) -> Key:
         """The library's route to a KLM key: `mlx5dv_create_mkey`, then `mlx5dv_wr_mr_list`."""
@@ -119,12 +129,10 @@ class KeyVerbs(QueueVerbs):
     def _umr_qp(self, mlx5_ops: int) -> Iterator[Qp]:
         """A UMR sends no packet but needs a QP in RTS, so this one is connected to itself."""
         self._require_devx()
-        cq = self.create_cq(4)
-        qp = self._create_qp(_UMR_QP, cq, cq, None, mlx5_ops)
-        try:
+        with self._scratch():
+            cq = self.create_cq(4)
+            qp = self._create_qp(_UMR_QP, cq, cq, None, mlx5_ops)
             yield self.connect(qp, qp.address)
-        finally:
-            self.release(qp, cq)
 
     def _run_umr(self, qp: Qp, build: Callable[[Any], None]) -> None:
         raw = self.raw(qp)

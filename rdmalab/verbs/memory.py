@@ -9,6 +9,7 @@ import numpy as np
 
 from rdmalab.errors import BadInput, Unsupported, unknown
 from rdmalab.spec.access import Access
+from rdmalab.units import format_size
 from rdmalab.verbs import mapping, pattern
 from rdmalab.verbs.compat import e, free_requests, pv
 from rdmalab.verbs.failures import attempting
@@ -45,11 +46,13 @@ class MemoryVerbs(Holder):
             page, free = self.page_size(huge), mapping.free_huge_bytes()
             if size > free:
                 raise Unsupported(
-                    f"needs {-(-size // page)} free huge pages, and there are {free // page}; "
+                    f"this needs {-(-size // page)} free huge pages, and there are {free // page}; "
                     "reserve more with `sudo sysctl vm.nr_hugepages=N`"
                 )
         elif size > _UNCHECKED_SIZE and size > 0.9 * (free := mapping.free_bytes()):
-            raise Unsupported(f"needs {size >> 20} MiB of memory, and {free >> 20} MiB is free")
+            raise Unsupported(
+                f"this needs {format_size(size)} of memory, and only {format_size(free)} is free"
+            )
 
     def highest_free_address(self, size: int, *, huge: bool = False) -> int:
         """Where `map(size, at=...)` comes nearest to the top of user space."""

@@ -61,7 +61,8 @@ class QueueVerbs(CompletionVerbs):
             raise BadInput(f"a QP is walked to INIT, RTR or RTS, not {to!r}")
         if peer is None and config.transport in ("rc", "uc") and to != "INIT":
             raise BadInput(f"an {config.transport.upper()} QP needs its peer's address")
-        attr = self._qp_attr(qp, peer or qp.address, routed=to != "INIT")
+        with attempting("set the QP's attributes"):
+            attr = self._qp_attr(qp, peer or qp.address, routed=to != "INIT")
         steps = {"INIT": held.raw.to_init, "RTR": held.raw.to_rtr, "RTS": held.raw.to_rts}
         last = "RTR" if config.transport == "dct" and to == "RTS" else to
         for state, step in list(steps.items())[: list(steps).index(last) + 1]:

@@ -66,7 +66,7 @@ def test_remapping_faults_afresh_in_every_round(nic, monkeypatch):
 
 def test_a_case_beyond_the_free_memory_says_so(nic, monkeypatch):
     monkeypatch.setattr(mapping, "free_bytes", lambda: 1 << 30)
-    with pytest.raises(Unsupported, match="needs 7168 MiB of memory, and 1024 MiB is free"):
+    with pytest.raises(Unsupported, match="needs 7 GiB of memory, and only 1 GiB is free"):
         OdpMatrix(placement="3.5GiB").run(nic)
 
 

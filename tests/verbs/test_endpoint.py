@@ -182,6 +182,7 @@ def test_mistakes_that_would_crash_c_are_bad_input(ends):
         "leave the buffer": lambda: local.read(buffer, 4, 1 << 30),
         "inline data must lie": lambda: local.post_send(qp, replace(region, address=16), inline=True),
         "registered memory": lambda: local.post_send(qp, buffer),
+        "does not fit": lambda: connect(*ends, QpConfig(timeout=300)),
         "expected a Cq": lambda: local.poll(qp),
         "still used by": lambda: local.release(qp.send_cq),
         "Did you mean signaled": lambda: local.post_send(qp, region, signalled=False),
@@ -192,3 +193,23 @@ def test_mistakes_that_would_crash_c_are_bad_input(ends):
     local.close()
     with pytest.raises(BadInput, match="closed"):
         local.post_send(qp, region)
+
+
+def test_a_wqe_that_claims_more_segments_than_it_has_fails_cleanly(end):
+    def build(qp_num):
+        return struct.pack(">IIB2xBI", 0x25, qp_num << 8 | 63, 0, 0x08, 0xBAD00)
+
+    with pytest.raises(CompletionFailed):
+        end.run_wqe(build)
+    with pytest.raises(BadInput, match="a WQE is 16 to 1008 bytes"):
+        end.run_wqe(lambda _: None)
+    assert "0 objects" in repr(end)
+
+
+def test_a_failing_callback_runs_first_and_stops_no_release(end):
+    address = 1 << 35
+    raw = end.raw(end.map(8, at=address))
+    end.on_close(lambda: 1 / raw.view(address, 1).tolist()[0])
+    with pytest.raises(ZeroDivisionError):
+        end.close()
+    assert raw.size == 0
