@@ -15,7 +15,7 @@ from rdmalab.devices import Device
 from rdmalab.scenarios import Bandwidth, Latency
 from rdmalab.verbs import QpConfig, connect, e, pv
 
-PAIRS = 31
+PAIRS = 21
 SIZE, DEPTH = 8, 64
 ITERATIONS, WARMUP, MESSAGES = 2000, 50, 8192
 TARGET = 1.1

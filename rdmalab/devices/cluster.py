@@ -7,7 +7,7 @@ import logging
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
 __all__ = ["run_on_engines", "second_process"]
 
 _START_SECONDS = 180
+_CONTROLLER_OPTIONS = (
+    "--nodb",
+    f"--IPController.registration_timeout={_START_SECONDS}",
+    # An engine counts as started at its first heartbeat, and as dead after a minute without one.
+    "--HeartMonitor.period=500",
+    "--HeartMonitor.max_heartmonitor_misses=120",
+)
 
 
 def _ipyparallel() -> Any:
@@ -37,22 +44,30 @@ def _ipyparallel() -> Any:
 @contextmanager
 def local_cluster(engines: int) -> Iterator[tuple[Any, Any]]:
     """A cluster on this machine, listening on loopback only, and its client. It leaves no file behind."""
+    ipp = _ipyparallel()
     with tempfile.TemporaryDirectory(prefix="rdmalab-") as profile:
-        cluster = _ipyparallel().Cluster(
+        cluster = ipp.Cluster(
             n=engines,
             profile_dir=profile,
             log_level=logging.ERROR,
             controller_ip="127.0.0.1",
             controller_location="127.0.0.1",
-            controller_args=["--nodb"],
+            controller_args=list(_CONTROLLER_OPTIONS),
         )
-        try:
-            cluster.start_cluster_sync()
-            with closing(cluster.connect_client_sync()) as client:
+        # The default of 5 s is too short for a crowded machine.
+        cluster.config.EngineLauncher.engine_args = [f"--IPEngine.timeout={_START_SECONDS}"]
+        with ExitStack() as stack:
+            stack.callback(cluster.stop_cluster_sync)
+            try:
+                cluster.start_cluster_sync()
+                client = stack.enter_context(closing(cluster.connect_client_sync()))
                 client.wait_for_engines(engines, timeout=_START_SECONDS, interactive=False)
-                yield cluster, client
-        finally:
-            cluster.stop_cluster_sync()
+            except (OSError, RuntimeError, ipp.error.EngineError) as error:
+                raise Unavailable(
+                    f"ipyparallel did not start ({error}). It needs a loopback interface and a little "
+                    "free CPU; `ipcluster start -n 1 --debug` shows its log."
+                ) from error
+            yield cluster, client
 
 
 @contextmanager
