@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> NoReturn:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    if not command:
+    if not command or not command[0]:
         raise BadInput("There is no program to run. Try `rdmalab exec -- ibv_devinfo`.")
     vnic.execute(
         command,
