@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as widgets
@@ -10,7 +11,7 @@ from rdmalab.errors import RdmaLabError
 from rdmalab.scenarios.base import opened
 from rdmalab.scenarios.fields import Field
 from rdmalab.units import format_duration
-from rdmalab.widgets.worker import Worker, error_html
+from rdmalab.widgets.worker import LiveView, Worker, error_html
 from rdmalab.xray import Pause, Snapshot
 from rdmalab.xray.journal import Note, notes_html, recent_notes
 from rdmalab.xray.switches import Switch, in_force
@@ -35,13 +36,12 @@ def inspector(
     return view
 
 
-class Inspector(widgets.VBox):
+class Inspector(LiveView):
     """`buttons` has `pause`, `step` and `watch`. Stopping it takes back a pause that it made."""
 
     def __init__(self, nic: Any, interval_s: float, duration_s: float) -> None:
         self._nic, self._card = nic, nic._card("inspect")
         self._interval_s, self._duration_s = interval_s, duration_s
-        self._worker: Worker | None = None
         self._own_pause: Pause | None = None
         self._drawing = threading.Lock()
         self._drawn: tuple[Snapshot, list[Note]] | None = None
@@ -60,16 +60,6 @@ class Inspector(widgets.VBox):
     def __repr__(self) -> str:
         return "<Inspector: run this cell in JupyterLab to use it>"
 
-    def __enter__(self) -> "Inspector":
-        return self
-
-    def __exit__(self, *_error: object) -> None:
-        self.stop()
-
-    @property
-    def running(self) -> bool:
-        return self._worker is not None and not self._worker.wait(0)
-
     def start(self) -> None:
         if self.running:
             return
@@ -80,11 +70,6 @@ class Inspector(widgets.VBox):
         self._watch_status = f"Watching {self._card.name}"
         self.refresh()
         self._worker = Worker(self._watch, "rdmalab inspector")
-
-    def stop(self) -> None:
-        if self._worker:
-            self._worker.stop.set()
-            self._worker.wait(30)
 
     def refresh(self) -> bool:
         """Show the card as it is now. Returns False if it cannot be read."""
@@ -110,7 +95,7 @@ class Inspector(widgets.VBox):
     def _pauses(self) -> list[Pause]:
         return [each for each in in_force(self._card) if isinstance(each, Pause)]
 
-    def _act(self, action: Any) -> None:
+    def _act(self, action: Callable[[], None]) -> None:
         try:
             action()
         except RdmaLabError as error:

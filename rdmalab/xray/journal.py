@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -10,11 +11,11 @@ from typing import Any
 import pandas as pd
 
 from rdmalab.errors import BadInput
+from rdmalab.results.display import fragment
 from rdmalab.spec.statuses import Status
 from rdmalab.vnic import Card
 from rdmalab.xray.arguments import qp_number
-from rdmalab.xray.markup import fragment
-from rdmalab.xray.recording import Reading, Recording
+from rdmalab.xray.recording import CUT_SHORT, Reading, Recording
 from rdmalab.xray.switches import Switch
 from rdmalab.xray.table import table_of
 
@@ -73,8 +74,7 @@ def cause_of(failure: Any, card: Card) -> Note:
     notes = [note for note in recent_notes(card) if note.kind != "warning"]
     about = ""
     if isinstance(failure, BaseException):
-        notes = [note for note in notes if note.kind in ("refusal", "syndrome")]
-        about = " of a command"
+        notes, about = [note for note in notes if _explains(note, failure)], " that fits this exception"
     elif failure is not None:
         qpn, status = qp_number(failure), getattr(failure, "status", None)
         if status == Status.SUCCESS:
@@ -87,9 +87,19 @@ def cause_of(failure: Any, card: Card) -> Note:
             f"{card.name} has noted no failure{about}. Wait for the completion first. "
             "What libibverbs refuses by itself, such as a post to a full queue, never reaches the card."
         )
-    # A flush only follows from another failure, which is what the user wants to know.
-    causes = [note for note in notes if note.subject != Status.WR_FLUSH_ERR.name]
+    # A flush only follows from another failure on its QP, which is what the user wants to know.
+    causes = [
+        note for note in notes if note.qpn == notes[-1].qpn and note.subject != Status.WR_FLUSH_ERR.name
+    ]
     return (causes or notes)[-1]
+
+
+def _explains(note: Note, error: BaseException) -> bool:
+    code = getattr(error, "errno", None) or getattr(error, "error_code", None)
+    if note.kind == "syndrome":
+        # pyverbs keeps neither the syndrome nor, in some calls, the errno.
+        return code in (None, errno.EREMOTEIO) and getattr(error, "syndrome", note.code) == note.code
+    return note.kind == "refusal" and note.code == code
 
 
 class Noting(Recording):
@@ -134,6 +144,8 @@ class Journal(Noting):
     def _remark(self) -> str:
         if self.dropped:
             return f"The oldest {self.dropped:,} notes were dropped."
+        if self._cut_short:
+            return f"{CUT_SHORT.capitalize()}."
         return "" if self.notes else "No warnings and no failures."
 
     def __repr__(self) -> str:

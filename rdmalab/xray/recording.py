@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +11,7 @@ from rdmalab.vnic import Card
 from rdmalab.xray.switches import Undoable
 
 Ring = Literal["trace", "journal"]
+CUT_SHORT = "a card was removed, and what had not been read by then is lost"
 _PAST_THE_END = 2**63
 
 
@@ -28,6 +28,7 @@ class Recording(Undoable):
         # All cards write to the same two rings, so one position serves them all.
         self._starts = {ring: self._position(ring) for ring in limits}
         self._readings = {ring: Reading([], 0) for ring in limits}
+        self._cut_short = False
         super().__init__(cards[0])
 
     def stop(self) -> None:
@@ -39,9 +40,14 @@ class Recording(Undoable):
 
     def _read(self, ring: Ring) -> Reading:
         if self.active:
-            with suppress(Unavailable):  # a card that was removed has nothing to add
-                self._fetch(ring)
+            self._fetch_if_present(ring)
         return self._readings[ring]
+
+    def _fetch_if_present(self, ring: Ring) -> None:
+        try:
+            self._fetch(ring)
+        except Unavailable:
+            self._cut_short = True
 
     def _fetch(self, ring: Ring) -> None:
         start, limit = self._starts[ring], self._limits[ring]
@@ -58,4 +64,4 @@ class Recording(Undoable):
 
     def _take_back(self) -> None:
         for ring in self._limits:
-            self._fetch(ring)
+            self._fetch_if_present(ring)

@@ -44,6 +44,8 @@ def about_qp(frame: pd.DataFrame, qpn: int) -> pd.DataFrame:
 
 
 def steps(frame: pd.DataFrame) -> pd.DataFrame:
+    """Time counts from the first event that is drawn, so that its three digits tell the next ones apart."""
+    frame = frame.assign(time_us=frame["time_us"] - frame["time_us"].min())
     rows = [_step(row) for row in frame.itertuples()]
     kinds = list(zip(frame["event"], frame["qpn"].fillna(0), frame["status"].fillna(""), strict=True))
     return pd.DataFrame(list(_folded(rows, kinds)), columns=["time_us", "lane", "to", "event"])

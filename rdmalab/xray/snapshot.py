@@ -9,13 +9,12 @@ import pandas as pd
 
 from rdmalab.charts.pages import PageMap
 from rdmalab.errors import BadInput
-from rdmalab.results.display import image_html, text_table
+from rdmalab.results.display import fold, fragment, html_table, image_html, text_table
 from rdmalab.vnic import Card
 from rdmalab.xray import pages
 from rdmalab.xray.arguments import key_number
 from rdmalab.xray.events import counted
 from rdmalab.xray.key_tree import Key, KeyTree, key_tree, kind_of
-from rdmalab.xray.markup import fold, fragment, html_table
 from rdmalab.xray.table import table_of
 
 MOST_MAPS = 8

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from rdmalab.charts import Timeline
-from rdmalab.errors import unknown
-from rdmalab.results.display import text_table
+from rdmalab.errors import Unavailable, unknown
+from rdmalab.results.display import fold, fragment, html_table, text_table
 from rdmalab.vnic import Card
 from rdmalab.xray import sequence
 from rdmalab.xray.arguments import qp_number, whole_number
 from rdmalab.xray.events import EVENTS, Row, counted, decoded, from_note
 from rdmalab.xray.injection import injected_delays
 from rdmalab.xray.journal import Noting, notes_html
-from rdmalab.xray.markup import fold, fragment, html_table
+from rdmalab.xray.recording import CUT_SHORT
 from rdmalab.xray.table import table_of
 
 if TYPE_CHECKING:
@@ -85,8 +86,9 @@ class Trace(Noting):
 
     def _take_back(self) -> None:
         for card in self._cards:
-            card.add("tracers", -1)
-        self._modelled = self._modelled or any(map(injected_delays, self._cards))
+            with suppress(Unavailable):
+                card.add("tracers", -1)
+                self._modelled |= bool(injected_delays(card))
         super()._take_back()
 
     def _rows(self) -> list[Row]:
@@ -99,11 +101,13 @@ class Trace(Noting):
         return rows
 
     def _loss(self) -> str:
-        return f"the oldest {counted(self.dropped, 'event')} dropped" if self.dropped else ""
+        if self.dropped:
+            return f"the oldest {counted(self.dropped, 'event')} dropped, past limit={self.limit}"
+        return CUT_SHORT if self._cut_short else ""
 
     def _heading(self, frame: pd.DataFrame) -> str:
-        loss = f"; {self._loss()} (limit={self.limit})" if self.dropped else ""
-        return f"{counted(len(frame), 'event')} on {self._card.name} (virtual){loss}"
+        recorded = f"{counted(len(frame), 'event')} on {self._card.name} (virtual)"
+        return "; ".join(filter(None, [recorded, self._loss()]))
 
     def __repr__(self) -> str:
         return f"<Trace of {self._card.name}{', recording' if self.active else ''}>"

@@ -1,0 +1,67 @@
+"""The `virtual_nic` fixture, in a project of someone else's."""
+
+import subprocess
+import sys
+
+THEIR_TESTS = """
+import os, subprocess, sys
+import pytest
+from pyverbs.device import Context
+from pyverbs.pd import PD
+from pyverbs.mr import MR
+
+def test_first_leaves_a_mess(virtual_nic):
+    virtual_nic.pause()
+    virtual_nic.inject.port_down()
+    assert os.environ["RDMALAB_DEVICE"] == virtual_nic.name
+
+@pytest.mark.virtual_nic(link_layer="roce")
+def test_second_gets_a_clean_card(virtual_nic):
+    assert virtual_nic.ports[["state", "link_layer"]].values.tolist() == [["ACTIVE", "roce"]]
+    listing = [sys.executable, "-c", "import os; print(*os.listdir('/sys/class/infiniband'))"]
+    assert virtual_nic.name in subprocess.check_output(listing, text=True)
+
+def test_a_failure_comes_with_its_cause(virtual_nic):
+    with Context(name=virtual_nic.name) as context, PD(context) as pd:
+        MR(pd, 4096, 2)
+
+def unmap_pinned_memory(nic):
+    with nic.end() as end:
+        buffer = end.map(4096)
+        end.register(buffer)
+        end.release(buffer)
+
+def test_a_warning_alone_passes(virtual_nic):
+    unmap_pinned_memory(virtual_nic)
+
+@pytest.mark.virtual_nic(strict=True)
+def test_strict_fails_on_a_warning(virtual_nic):
+    unmap_pinned_memory(virtual_nic)
+
+@pytest.mark.virtual_nic(stirct=True)
+def test_a_misspelt_option(virtual_nic):
+    pass
+
+def test_nothing_is_left():
+    from rdmalab import vnic
+    assert vnic.cards() == [] and "RDMALAB_DEVICE" not in os.environ
+"""
+
+
+def test_the_fixture_in_another_project(tmp_path, monkeypatch):
+    for name in ("RDMALAB_VNIC", "RDMALAB_DEVICE"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "test_theirs.py").write_text(THEIR_TESTS)
+    command = [sys.executable, "-m", "pytest", "--strict-markers", "--tb=short", "-q"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240).stdout
+    assert "2 failed, 4 passed, 1 error" in output, output
+    assert "Captured virtual NIC call" in output
+    assert "reg_mr: the access flags 0x2 have REMOTE_WRITE or REMOTE_ATOMIC without LOCAL_WRITE." in output
+    assert "FAILED test_theirs.py::test_strict_fails_on_a_warning" in output
+    assert "warning: pinned memory unmapped" in output
+    assert "takes only link_layer= and strict=" in output
+
+
+def test_loading_the_plugin_costs_other_projects_nothing():
+    check = "import sys, rdmalab.pytest_plugin; sys.exit(bool({'pandas', 'pyverbs'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check], timeout=240).returncode == 0
