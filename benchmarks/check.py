@@ -1,47 +1,45 @@
-"""How long the default `rdmalab check` takes, against the same cases run in one process.
+"""How long the default `rdmalab check` takes from start to exit, against the time inside its cases.
 
-Run it with `.venv/bin/python benchmarks/check.py [DEVICE]`.
+Run: .venv/bin/python benchmarks/check.py [--device NAME] [--rounds N]
 """
 
+import argparse
 import json
-import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
+from typing import Any
 
-import rdmalab
-from rdmalab.runs.check import all_cases
-from rdmalab.runs.check.worker import judge
-
-ROUNDS = 3
 TARGET_SECONDS = 30
 
 
-def main(device: str = "virtual") -> None:
-    nic, cases = rdmalab.open(device), all_cases()
+def timed_check(device: str) -> tuple[float, dict[str, Any]]:
     command = [sys.executable, "-m", "rdmalab", "check", "--json", "--device", device]
-    whole, bare = [], []
-    for _ in range(ROUNDS):
-        start = time.perf_counter()
-        report = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
-        whole.append(time.perf_counter() - start)
-        start = time.perf_counter()
-        for case in cases:
-            judge(case.scenario, nic)
-        bare.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    return time.perf_counter() - start, json.loads(printed)
 
-    seconds, counts = Counter[str](), Counter[str]()
-    for outcome in report["cases"]:
-        seconds[outcome["scenario"]] += outcome["seconds"]  # type: ignore[assignment]
-        counts[outcome["scenario"]] += 1
-    print(f"{nic!r}: {report['summary']}")
-    for scenario, spent in seconds.most_common():
-        print(f"  {scenario:24}{counts[scenario]:4} cases {spent:6.2f} s")
-    command_s, bare_s = statistics.median(whole), statistics.median(bare)
-    print(f"rdmalab check, start to exit: {command_s:.1f} s (target: under {TARGET_SECONDS} s)")
-    print(f"the same cases in one process: {bare_s:.1f} s; ratio {command_s / bare_s:.2f}")
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="virtual")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    rounds = sorted((timed_check(args.device) for _ in range(args.rounds)), key=lambda each: each[0])
+    whole, report = rounds[len(rounds) // 2]
+
+    times = defaultdict(list)
+    for case in report["cases"]:
+        times[case["scenario"]].append(case["seconds"])
+    print(f"{report['provenance']['device']} ({report['provenance']['kind']}): {report['summary']}")
+    for scenario, seconds in sorted(times.items(), key=lambda each: -sum(each[1])):
+        print(f"  {scenario:24}{len(seconds):4} cases {sum(seconds):6.2f} s")
+    inside = sum(map(sum, times.values()))
+    print(f"start to exit: {whole:.1f} s (target: under {TARGET_SECONDS} s)")
+    print(f"against the time inside the cases: {whole / inside:.2f} times")
+    return int(whole >= TARGET_SECONDS)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main())

@@ -4,6 +4,7 @@ Only the chosen subcommand is imported, so `exec` and `doctor` need neither pand
 """
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -32,6 +33,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that is not UTF-8 has no ✓ or µ
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -11,7 +11,7 @@ from typing import Any
 from rdmalab.devices import End
 from rdmalab.errors import DeadlineExceeded
 from rdmalab.progress import track
-from rdmalab.verbs import Completion, Cq, e, pv
+from rdmalab.verbs import Completion, Cq, QpConfig, e, pv
 from rdmalab.verbs.compat import free_requests
 from rdmalab.verbs.failures import attempting
 from rdmalab.verbs.waiting import DEFAULT_TIMEOUT
@@ -26,8 +26,10 @@ class Rig:
     def __init__(self, name: str, local: End, remote: End, timeline: list[dict[str, Any]]) -> None:
         self.local, self.remote = local, remote
         self.channel = local.create_channel()
-        self.send_cq, self.recv_cq = (local.create_cq(16, self.channel) for _ in range(2))
-        qp, peer = local.create_qp(send_cq=self.send_cq, recv_cq=self.recv_cq), remote.create_qp()
+        self.send_cq, self.recv_cq = (local.create_cq(64, self.channel) for _ in range(2))
+        config = QpConfig(send_depth=8, recv_depth=8)
+        qp = local.create_qp(config, send_cq=self.send_cq, recv_cq=self.recv_cq)
+        peer = remote.create_qp(config)
         self.qp, self.peer = local.connect(qp, peer.address), remote.connect(peer, qp.address)
         self.here, self.there = (end.register(end.map(_MESSAGE_SIZE)) for end in (local, remote))
         self._name, self._timeline, self._start = name, timeline, time.perf_counter()

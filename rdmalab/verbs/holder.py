@@ -46,7 +46,8 @@ def _tear_down(first: ExitStack, held: dict[int, Held], roots: list[Any]) -> Non
     objects = sorted(newest_first, key=lambda each: _TEARDOWN_ORDER.index(type(each.record)))
     held.clear()
     failures = []
-    for each in (first, *objects, *reversed(roots)):
+    ordered: list[Any] = [first, *objects, *reversed(roots)]
+    for each in ordered:
         try:
             each.close()
         except Exception as failure:

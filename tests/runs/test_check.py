@@ -1,5 +1,7 @@
+import io
 import json
 import signal
+import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -207,3 +209,9 @@ def test_on_the_virtual_nic_nothing_fails_and_little_is_unsupported(link_layer):
     for case in report.having("unsupported"):
         assert "hugetlb" in case.name or case.scenario == "addressing", case
     assert [case.name for case in report.cases if case.unchecked and "matrix" in case.scenario] == []
+
+
+def test_a_terminal_without_utf_8_still_gets_the_report(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["check", "-d", "virtual", "-k", "window top read"]) == 0
+    assert b"1 passed, 0 failed" in terminal.buffer.getvalue()

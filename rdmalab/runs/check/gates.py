@@ -62,7 +62,7 @@ def read_baseline(path: str) -> set[str]:
     cases = document.get("cases") if isinstance(document, dict) else None
     if not isinstance(cases, list):
         raise BadInput(f"The baseline {path} has no list of cases. {remedy}")
-    if document.get("version", VERSION) != VERSION:
+    if str(document.get("version", VERSION)) != str(VERSION):
         raise BadInput(f"The baseline {path} has format version {document['version']}. Upgrade rdmalab.")
     passed = set()
     for number, case in enumerate(cases, 1):
