@@ -53,6 +53,9 @@ u64 odp_base_pages(const struct mkey *mr, u64 address, u64 length);
 void odp_invalidate(struct mkey *mr, u64 start, u64 end);
 void odp_forget(struct mkey *mr);
 bool page_is_shared(u64 address);
+/* A pinned MR has no use for translations, so its leaves record the pages that the process has given up. */
+void pinned_pages_lose(struct mkey *mr, u64 start, u64 end);
+bool pinned_page_is_lost(const struct mkey *mr, u64 address);
 
 /* watch.c */
 enum memory_change {
@@ -65,7 +68,8 @@ void watch_start(void);
 void watch_after_fork(void);
 void watch_mr(const struct mkey *mr);
 void watch_forget_mr(const struct mkey *mr);
-void watch_range(struct process *process, u64 start, u64 end);
+/* False if the kernel refuses, as it does for a range with a file in it. */
+bool watch_range(struct process *process, u64 start, u64 end);
 void watch_catch_up(void);
 void watch_drain(void);
 /* These take the lock themselves. */

@@ -95,6 +95,30 @@ static bool mark(struct mkey *mr, u64 page, u64 end, bool write) {
   return true;
 }
 
+void pinned_pages_lose(struct mkey *mr, u64 start, u64 end) {
+  mark(mr, start >> mr->shift, end_page(mr, start, end - start), false);
+  mr->mapped_pages = 0;
+  mr->lost_start = mr->lost_end ? MIN(mr->lost_start, start) : start;
+  mr->lost_end = MAX(mr->lost_end, end);
+}
+
+bool pinned_page_is_lost(const struct mkey *mr, u64 address) {
+  return odp_first_missing(mr, address, 1, false) != address;
+}
+
+/* Each separate watched range splits a mapping, and a process may have only some 65,000 of those. So the
+ * gap to the leaf's other pages is watched too. */
+static void watch_pages(const struct mkey *mr, u64 first, u64 end) {
+  struct process *owner = process_of(&mr->o);
+  const struct leaf *low = find_leaf(mr, first), *high = find_leaf(mr, end - 1);
+  u64 from = low ? MIN(first, low->first_page + bit_next(low->readable, LEAF_PAGES, 0)) : first, to = end;
+  u32 above = high ? bit_next(high->readable, LEAF_PAGES, (u32)(end - high->first_page)) : LEAF_PAGES;
+  if (above < LEAF_PAGES)
+    to = high->first_page + above;
+  if (!watch_range(owner, from << mr->shift, to << mr->shift))
+    watch_range(owner, first << mr->shift, end << mr->shift);
+}
+
 /* A remap in place changes nothing, and only hugetlb memory refuses it within a huge page. */
 static bool meets_small_page(const struct mkey *mr, u64 address) {
   u64 inside = (address >> page_shift | 1) << page_shift;
@@ -115,7 +139,7 @@ u64 odp_map(struct mkey *mr, u64 address, u64 length, bool write) {
                    "the page fault on %#" PRIx64 " to %#" PRIx64 " in ODP MR %#x failed: the memory is not "
                    "all mapped%s",
                    address, address + length, mkey_key(mr), write ? " and writable" : "");
-  watch_range(owner, first << mr->shift, end << mr->shift);
+  watch_pages(mr, first, end);
   return mark(mr, first, end, write) ? odp_base_pages(mr, address, length) : 0;
 }
 

@@ -39,6 +39,8 @@ u16 rq_posted(const struct rq *rq, const struct object *owner);
 void rq_flush(struct qp *qp);
 void qp_set_state(struct qp *qp, enum ibv_qp_state state);
 void qp_enter_error(struct qp *qp);
+/* Once for each connection. It leaves `cause` alone, which may still be wanted for the first error. */
+void qp_note_flush(struct qp *qp);
 
 /* wqe.c */
 struct piece {
@@ -86,6 +88,8 @@ static inline u16 sq_posted(const struct qp *qp) {
 void sq_run(struct qp *qp, u16 until, i64 *budget);
 void sq_run_umrs(struct qp *qp, i64 *budget);
 void sq_reset(struct qp *qp);
+/* Raises SQ_DRAINED if it was asked for and no message is under way. */
+void sq_report_drained(struct qp *qp);
 /* Lets one more work request of a paused card run. Returns its QP, or NULL if none is waiting. */
 struct qp *sq_step(const struct card *card, u32 qpn);
 

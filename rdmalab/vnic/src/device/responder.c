@@ -25,12 +25,14 @@ static const struct {
 static int refuse(struct message *message, int syndrome) {
   struct qp *to = message->to;
   bool access = syndrome == ACCESS_ERROR;
-  cause_prefix("at the responder, QP %u, ", to->o.index);
   card_of(&to->o)->counters[COUNTER_resp_remote_access_errors] += access;
   if (to->transport == RC) {
-    event_raise(&to->o, access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    enum ibv_event_type event = access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR;
+    note(card_of(&to->o), NOTE_event, access ? "QP_ACCESS_ERR" : "QP_REQ_ERR", to->o.index, event);
+    event_raise(&to->o, event);
     qp_enter_error(to);
   }
+  cause_prefix("at the responder, QP %u, ", to->o.index);
   return syndrome;
 }
 

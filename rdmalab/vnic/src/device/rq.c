@@ -64,10 +64,24 @@ void rq_consume(struct qp *qp, const struct receive *receive) {
   }
 }
 
+void qp_note_flush(struct qp *qp) {
+  char first_cause[sizeof cause];
+  if (qp->sq.flush_noted == qp->epoch)
+    return;
+  qp->sq.flush_noted = qp->epoch;
+  memcpy(first_cause, cause, sizeof cause);
+  because(0, "the QP is in state %s, where every work request is flushed: look for the error that came first",
+          state_name(qp->state));
+  note(card_of(&qp->o), NOTE_completion, syndrome_name(MLX5_CQE_SYNDROME_WR_FLUSH_ERR), qp->o.index,
+       IBV_WC_WR_FLUSH_ERR);
+  memcpy(cause, first_cause, sizeof cause);
+}
+
 void rq_flush(struct qp *qp) {
   struct receive receive;
   for (u32 left = qp->srq ? 0 : qp->rq.slots; left && rq_peek(qp, &receive); left--) {
     rq_consume(qp, &receive);
+    qp_note_flush(qp);
     cq_complete(&fabric->cq[qp->recv_cq], &(struct completion){.qp = qp,
                                                                .kind = MLX5_CQE_RESP_ERR,
                                                                .index = (u16)receive.slot,

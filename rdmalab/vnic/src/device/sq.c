@@ -1,4 +1,5 @@
 /* A send queue: taking its WQEs in order, retrying on its timers, and completing them. */
+#include "events.h"
 #include "journal.h"
 #include "queues.h"
 
@@ -32,6 +33,13 @@ void sq_reset(struct qp *qp) {
   qp->sq = (struct sq){.buffer = qp->sq.buffer, .blocks = qp->sq.blocks};
   if (is_mine(&qp->o))
     engine_unpark(qp);
+}
+
+void sq_report_drained(struct qp *qp) {
+  if (qp->state != IBV_QPS_SQD || !qp->sq.reports_drained || qp->sq.admitted)
+    return;
+  qp->sq.reports_drained = false;
+  event_raise(&qp->o, IBV_EVENT_SQ_DRAINED);
 }
 
 static int after_loss(struct qp *qp) {
@@ -93,12 +101,8 @@ static void complete(struct qp *qp, const struct request *request, int syndrome)
     note(card, NOTE_completion, syndrome_name(syndrome), qp->o.index, syndrome_status(syndrome));
     card->counters[COUNTER_req_remote_access_errors] += syndrome == MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
     card->counters[COUNTER_req_remote_invalid_request] += syndrome == MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR;
-  } else if (syndrome && qp->sq.flush_noted != qp->epoch) {
-    qp->sq.flush_noted = qp->epoch;
-    because(0,
-            "the QP is in state %s, where every work request is flushed: look for the error that came first",
-            state_name(qp->state));
-    note(card, NOTE_completion, syndrome_name(syndrome), qp->o.index, syndrome_status(syndrome));
+  } else if (syndrome) {
+    qp_note_flush(qp);
   }
   if (lint_watches_buffers())
     lint_executing(qp, signalled);
@@ -116,6 +120,7 @@ static void complete(struct qp *qp, const struct request *request, int syndrome)
     qp_enter_error(qp);
   else if (failed && qp->state != IBV_QPS_ERR)
     qp_set_state(qp, IBV_QPS_SQE); /* an unreliable QP goes on receiving */
+  sq_report_drained(qp);
 }
 
 /* Deferring holds each batch of posted work back for a while; a paused card waits for a step. */

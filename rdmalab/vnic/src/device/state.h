@@ -125,6 +125,7 @@ struct sq {
   u16 done; /* counted in 64-byte blocks, like the doorbell record */
   /* The WQE at the head, while it takes more than one attempt or burst. */
   bool admitted, accepted, awaits_ack;
+  bool reports_drained;
   u8 rnr_code;
   u32 moved, peer_epoch, timeouts, rnr_naks, flush_noted;
   u64 resume_at, stalled_since;
@@ -185,7 +186,7 @@ struct mkey {
   /* An MR */
   u64 memory;
   u32 verbs_access, first_leaf;
-  u64 lost_start, lost_end; /* pinned memory that the process has given up */
+  u64 lost_start, lost_end; /* bounds of the pinned pages that the process has given up */
   u64 mapped_pages, counters[ODP_COUNTERS];
   /* An indirect key */
   u32 first_block, capacity, entries;

@@ -32,10 +32,10 @@ static bool permits(const struct walk *walk, const struct mkey *mkey, u64 addres
 
 /* Once a work request has faulted, the driver maps and counts all the rest of it, present or not. */
 static bool page_in(struct walk *walk, struct mkey *mr, u64 address, u64 length) {
-  bool write = writes(walk->access);
+  bool write = mr->access & LOCAL_WRITE; /* a writable MR faults for writing, also when it is only read */
   u64 end = address + length;
   if (walk->pass != PASS_FAULT || !walk->faults)
-    address = odp_first_missing(mr, address, length, write);
+    address = odp_first_missing(mr, address, length, writes(walk->access));
   if (address == end)
     return true;
   walk->missing = true;
@@ -61,8 +61,9 @@ static void collect(struct walk *walk, const struct mkey *mr, u64 address, u64 l
     if (address < mr->lost_start) {
       piece = MIN(length, mr->lost_start - address);
     } else if (address < mr->lost_end) {
-      piece = MIN(MIN(length, mr->lost_end - address), SCRATCH_BYTES);
-      place = writes(walk->access) ? owner->sink : owner->zeros;
+      piece = MIN(length, PAGE_BYTES - address % PAGE_BYTES);
+      if (pinned_page_is_lost(mr, address))
+        place = writes(walk->access) ? owner->sink : owner->zeros;
     }
     spans_add(walk->spans, place, piece);
     address += piece;

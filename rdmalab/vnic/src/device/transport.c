@@ -9,6 +9,8 @@ static struct spans local_spans, remote_spans;
 
 static bool walk_operand(struct walk *walk, const struct operand *operand, u64 offset, u64 length) {
   for (const struct piece *piece = operand->pieces; length && !walk->stopped; piece++) {
+    if (piece == operand->pieces + operand->count)
+      return because(false, "the WQE was overwritten while its message was under way");
     if (offset >= piece->length) {
       offset -= piece->length;
       continue;

@@ -25,13 +25,11 @@ static struct {
   struct range memory[SLOTS_mkey];
 } mrs;
 
-void watch_range(struct process *process, u64 start, u64 end) {
+bool watch_range(struct process *process, u64 start, u64 end) {
   if (process == self) {
     /* Write-protect mode with no page protected: the events come, and no fault ever does. */
     struct uffdio_register request = {.range = {start, end - start}, .mode = UFFDIO_REGISTER_MODE_WP};
-    if (userfault >= 0)
-      syscall(SYS_ioctl, userfault, UFFDIO_REGISTER, &request);
-    return;
+    return userfault < 0 || !syscall(SYS_ioctl, userfault, UFFDIO_REGISTER, &request);
   }
   struct range *last = process->unwatched_count ? &process->unwatched[process->unwatched_count - 1] : NULL;
   if (last && start >= last->start && start <= last->end)
@@ -39,6 +37,7 @@ void watch_range(struct process *process, u64 start, u64 end) {
   else if (process->unwatched_count < COUNT_OF(process->unwatched))
     process->unwatched[process->unwatched_count++] = (struct range){start, end};
   process_wake(process);
+  return true;
 }
 
 void watch_catch_up(void) {
@@ -70,8 +69,7 @@ static void lose_pinned(struct mkey *mr, u64 start, u64 end) {
             start, end, mkey_key(mr));
     note(card_of(&mr->o), NOTE_warning, "pinned memory unmapped", 0, mkey_key(mr));
   }
-  mr->lost_start = mr->lost_end ? MIN(mr->lost_start, start) : start;
-  mr->lost_end = MAX(mr->lost_end, end);
+  pinned_pages_lose(mr, start, end);
 }
 
 /* Returns whether any MR covers a part of the range. */

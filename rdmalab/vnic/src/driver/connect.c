@@ -1,5 +1,4 @@
 /* Giving a QP or an address handle its destination, and a QP its other attributes. */
-#include "../device/events.h"
 #include "../device/queues.h"
 #include "commands.h"
 
@@ -71,6 +70,11 @@ static int check_values(const struct qp *qp, const struct ib_uverbs_modify_qp *i
   return mask & IBV_QP_AV ? check_address(qp, &in->dest) : 0;
 }
 
+/* The card stores the logarithm. */
+static u8 round_up_reads(u8 count) {
+  return count < 2 ? count : (u8)(2u << (31 - __builtin_clz(count - 1u)));
+}
+
 /* The card keeps as many bits of each value as its field has. */
 static void set_values(struct qp *qp, const struct ib_uverbs_modify_qp *in) {
 #define SET(bit, field, value)                                                                               \
@@ -88,8 +92,8 @@ static void set_values(struct qp *qp, const struct ib_uverbs_modify_qp *in) {
   SET(MIN_RNR_TIMER, min_rnr_timer, in->min_rnr_timer & 31);
   SET(RQ_PSN, rq_psn, in->rq_psn & PSN_MASK);
   SET(SQ_PSN, sq_psn, in->sq_psn & PSN_MASK);
-  SET(MAX_QP_RD_ATOMIC, max_rd_atomic, in->max_rd_atomic);
-  SET(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, in->max_dest_rd_atomic);
+  SET(MAX_QP_RD_ATOMIC, max_rd_atomic, round_up_reads(in->max_rd_atomic));
+  SET(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, round_up_reads(in->max_dest_rd_atomic));
   SET(DEST_QPN, dest_qpn, in->dest_qp_num & ANY_QP);
 }
 
@@ -128,8 +132,9 @@ int handle_modify_qp(struct call *call) {
   }
   set_values(qp, in);
   enter_state(qp, to);
-  if (to == IBV_QPS_SQD && in->attr_mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && in->en_sqd_async_notify)
-    event_raise(&qp->o, IBV_EVENT_SQ_DRAINED);
+  if (from != to)
+    qp->sq.reports_drained = in->attr_mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && in->en_sqd_async_notify;
+  sq_report_drained(qp);
   call->reply->wrap_kind = KIND_qp;
   call->reply->user_handle = qp->o.user_handle;
   return 0;
