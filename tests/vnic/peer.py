@@ -1,0 +1,77 @@
+"""An endpoint in a child process, which the tests can also stop and kill."""
+
+import functools
+import os
+import subprocess
+import sys
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from rdmalab.verbs import Endpoint
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+class Peer:
+    """Stands for the endpoint that `open` last made there."""
+
+    def __init__(self, **options):
+        self._pipe, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-m", "tests.vnic.peer", str(theirs.fileno())]
+            self.process = subprocess.Popen(command, cwd=CHECKOUT, pass_fds=[theirs.fileno()], **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._pipe.close()
+        self.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def open(self, port):
+        self.port = port
+        self._ask("open", port)
+        return self
+
+    def close(self):
+        if self.process.poll() is None:
+            self._ask("close")
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return functools.partial(self._ask, name)
+
+    def _ask(self, name, *arguments, **options):
+        self._pipe.send((name, arguments, options))
+        assert self._pipe.poll(120), f"the other process does not answer to {name}"
+        result = self._pipe.recv()
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+def serve(pipe):
+    end = None
+    while True:
+        try:
+            name, arguments, options = pipe.recv()
+        except EOFError:
+            return
+        try:
+            if name == "open":
+                end = Endpoint(*arguments)
+            result = None if name == "open" else getattr(end, name)(*arguments, **options)
+        except Exception as failure:
+            result = failure
+        pipe.send(result)
+
+
+if __name__ == "__main__":
+    os.set_inheritable(int(sys.argv[1]), False)
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,46 @@
+"""Damaged WQEs and mailboxes (fuzz/fuzz.c) never crash the card, nor reach memory that no key grants."""
+
+import os
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from rdmalab.spec.statuses import Status
+from tests.platform.machines import run
+
+OPCODES = {0x00, 0x01, 0x08, 0x09, 0x0A, 0x0B, 0x10, 0x11, 0x12, 0x25}
+SEND_STATUSES = "SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR LOC_PROT_ERR WR_FLUSH_ERR MW_BIND_ERR REM_INV_REQ_ERR"
+SEND_STATUSES += " REM_ACCESS_ERR REM_OP_ERR RNR_RETRY_EXC_ERR"
+RECEIVE_STATUSES = "SUCCESS LOC_LEN_ERR LOC_PROT_ERR LOC_ACCESS_ERR WR_FLUSH_ERR"
+FIRMWARE_STATUSES = {0x00, 0x03, 0x05, 0x08, 0x50}
+
+
+@pytest.fixture(scope="module")
+def fuzzer(tmp_path_factory):
+    program = tmp_path_factory.mktemp("fuzz") / "fuzz"
+    sources = sorted(Path(__file__).with_name("fuzz").glob("*.c"))
+    run(os.environ.get("CC", "cc"), "-Wall", "-Wextra", *sources, "-o", program, "-libverbs", "-lmlx5")
+    return program
+
+
+def names(statuses):
+    return {Status(number).name for number in statuses}
+
+
+@pytest.mark.parametrize(
+    ("seed", "rounds"),
+    [(1, 20_000), *(pytest.param(seed, 150_000, marks=pytest.mark.full) for seed in (2, 3))],
+)
+def test_fuzzing_reaches_every_outcome_and_breaks_nothing(fuzzer, seed, rounds):
+    command = (sys.executable, "-m", "rdmalab", "exec", "--memlock", "unlimited", "--")
+    counts = defaultdict(dict)
+    for line in run(*command, fuzzer, str(seed), str(rounds), timeout=280).stdout.splitlines():
+        kind, code, count = line.split()
+        counts[kind][int(code)] = int(count)
+    assert names(counts["completion"]) >= set(SEND_STATUSES.split())
+    assert names(counts["receive"]) >= set(RECEIVE_STATUSES.split())
+    assert counts["opcode"].keys() == OPCODES
+    assert counts["firmware"].keys() >= FIRMWARE_STATUSES
+    assert counts["completion"][0] > rounds / 5 and counts["indirect"][0] > rounds / 2000
