@@ -6,7 +6,7 @@ pytest loads this in every project that has rdmalab installed, so it imports the
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -55,16 +55,14 @@ def virtual_nic(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch)
             card.remove()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    try:
-        outcome = yield
-    finally:
-        journal = item.stash.get(_JOURNAL, None)
-        notes = [] if journal is None else journal.notes
-        if notes:
-            item.add_report_section("call", "virtual NIC", repr(journal))
-    warnings = [repr(note) for note in notes if note.kind == "warning"]
-    if warnings and _options(item)["strict"]:
-        pytest.fail("\n".join(warnings), pytrace=False)
-    return outcome
+# The older kind of wrapper, since the newer would stop every run of the pytest that Debian 12 ships.
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    journal = item.stash.get(_JOURNAL, None)
+    if report.when != "call" or journal is None or not journal.notes:
+        return
+    report.sections.append(("Notes of the virtual NIC", repr(journal)))
+    warnings = [repr(note) for note in journal.notes if note.kind == "warning"]
+    if warnings and report.passed and _options(item)["strict"]:
+        report.outcome, report.longrepr = "failed", "\n".join(warnings)

@@ -18,8 +18,8 @@ from rdmalab.xray.key_tree import Key, KeyTree, key_tree, kind_of
 from rdmalab.xray.table import table_of
 
 MOST_MAPS = 8
-_QP_SHOWN = "qpn transport state dest_qpn send_cq recv_cq sq_posted sq_done rq_waiting rq_consumed waits_for"
-_QP_MORE = "sq_blocks rq_slots sq_psn rq_psn srq pd pid"
+_QP_SHOWN = "qpn transport state waits_for sq_posted sq_done rq_waiting dest_qpn send_cq recv_cq"
+_QP_MORE = "rq_consumed sq_blocks rq_slots sq_psn rq_psn srq pd pid"
 _CQ_SHOWN = "cq entries produced unpolled armed events overrun"
 _PAGING = "mapped_pages page_faults page_invalidations page_prefetch"
 # The card writes 0 for "none", since no object has that number.

@@ -54,16 +54,18 @@ int main(void) {
   struct ibv_mr *from = ibv_reg_mr(pd, source, sizeof source, 0);
   struct ibv_mr *to = ibv_reg_mr(pd, target, sizeof target, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   struct ibv_cq *cq = ibv_create_cq(context, 3, NULL, NULL, 0); /* 2: smaller than the send queue */
-  struct ibv_qp *qp = ibv_create_qp(
-      pd, &(struct ibv_qp_init_attr){
-              .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {.max_send_wr = 16, .max_send_sge = 1}});
+  struct ibv_qp *qp =
+      ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq,
+                                                   .recv_cq = cq,
+                                                   .qp_type = IBV_QPT_RC,
+                                                   .cap = {.max_send_wr = 16, .max_send_sge = 1}});
   if (!from || !to || !qp || connect_to_itself(qp, port.lid))
     return 1;
   printf("qp=%u rkey=%#x source=%p target=%p\n", qp->qp_num, to->rkey, (void *)source, (void *)target);
 
   post_write(qp, from, to, 0);
-  strcpy(source, "second");                   /* 3: the NIC may not have read the buffer yet */
-  int arrived = !strcmp(target, "first");     /* 4: nor written the target */
+  strcpy(source, "second");               /* 3: the NIC may not have read the buffer yet */
+  int arrived = !strcmp(target, "first"); /* 4: nor written the target */
   wait_for(cq);
   printf("before the completion the data had %sarrived\n", arrived ? "" : "not ");
 

@@ -55,7 +55,7 @@ def test_the_fixture_in_another_project(tmp_path, monkeypatch):
     command = [sys.executable, "-m", "pytest", "--strict-markers", "--tb=short", "-q"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240).stdout
     assert "2 failed, 4 passed, 1 error" in output, output
-    assert "Captured virtual NIC call" in output
+    assert "Notes of the virtual NIC" in output
     assert "reg_mr: the access flags 0x2 have REMOTE_WRITE or REMOTE_ATOMIC without LOCAL_WRITE." in output
     assert "FAILED test_theirs.py::test_strict_fails_on_a_warning" in output
     assert "warning: pinned memory unmapped" in output
