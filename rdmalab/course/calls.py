@@ -1,0 +1,55 @@
+"""An end that keeps a list of the verbs called on it, so that a checker can judge how as well as what."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from rdmalab.devices import End
+
+
+@dataclass
+class Call:
+    side: str
+    verb: str
+    arguments: tuple[Any, ...]
+    started: float
+    seconds: float = 0.0
+    result: Any = None
+    error: Exception | None = None
+
+    @property
+    def sends(self) -> bool:
+        """Whether it puts a request on a send queue."""
+        return self.verb.startswith("post_") and self.verb != "post_recv"
+
+    @property
+    def reaps(self) -> bool:
+        return self.verb in ("wait", "poll")
+
+
+class Watched:
+    """Stands for `end`, and appends each call to `calls`, which two ends may share."""
+
+    def __init__(self, end: End, side: str, calls: list[Call]) -> None:
+        self._end, self._side, self._calls = end, side, calls
+
+    def __getattr__(self, verb: str) -> Any:
+        member = getattr(self._end, verb)
+        if not callable(member):
+            return member
+
+        def recorded(*arguments: Any, **keywords: Any) -> Any:
+            call = Call(self._side, verb, (*arguments, *keywords.values()), time.perf_counter())
+            self._calls.append(call)
+            try:
+                call.result = member(*arguments, **keywords)
+            except Exception as error:
+                call.error = error
+                raise
+            finally:
+                call.seconds = time.perf_counter() - call.started
+            return call.result
+
+        return recorded

@@ -1,0 +1,16 @@
+MISTAKES = {
+    "umr_size": [
+        ("(entries + 3) // 4 * 4", "entries", "padding included"),
+        ("ds // 4", "ds", "basic blocks"),
+    ],
+    "make_free": [
+        ("1 << 29", "0", "mask does not name"),
+        ("wqe[64] = 0x40", "pass", "bit is 0"),
+        ("1 << 29", "1 << 19", "not free"),
+    ],
+    "diagonal": [
+        ("n * size)", "(n - 1) * size)", "is (1, 0)"),
+        ("n * size)", "(n + 1) * size)", "runs off the end"),
+        ("repeat=n", "repeat=n - 1", "should have"),
+    ],
+}

@@ -1,0 +1,15 @@
+MISTAKES = {
+    "parse_offer": [
+        ('"!H', '"<H', "bytes swapped"),
+        ('int.from_bytes(psn, "big")', "psn", "`psn` should be"),
+    ],
+    "server_steps": [
+        ('    "post a receive",\n', "", "each of these once"),
+        ('"move to INIT",\n    "post a receive"', '"post a receive",\n    "move to INIT"', "from INIT on"),
+        (
+            '"move to RTR",\n    "tell the client my address"',
+            '"tell the client my address",\n    "move to RTR"',
+            "dropped",
+        ),
+    ],
+}
