@@ -6,6 +6,7 @@ import io
 import os
 import re
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from nbconvert.filters import strip_ansi
 from PIL import Image
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -27,7 +29,7 @@ def with_palette(png: str) -> str:
     """A chart has few colours, so this takes a third of the room."""
     smaller = io.BytesIO()
     image = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
-    image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+    image.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
         smaller, "png", optimize=True
     )
     return base64.b64encode(smaller.getvalue()).decode()
@@ -46,11 +48,13 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     started = time.monotonic()
-    NotebookClient(notebook, timeout=180, record_timing=False, coalesce_streams=True).execute(cwd=path.parent)
+    NotebookClient(notebook, timeout=180, record_timing=False, coalesce_streams=True).execute(
+        cwd=path.parent, stderr=subprocess.DEVNULL
+    )
     tidy(notebook)
     text = nbformat.writes(notebook) + "\n"
     private = "|".join(map(re.escape, [str(CHECKOUT), f"{Path.home()}/", sys.prefix, "/tmp/"]))
-    if found := re.search(rf".*({private}|\s{re.escape(socket.gethostname())}\b).*", text):
+    if found := re.search(rf".*({private}|\s{re.escape(socket.gethostname())}(?![\w.])).*", text):
         sys.exit(f"{path.name} is not saved, because it names this machine: {found[0].strip()[:300]}")
     path.write_text(text)
     print(f"{path.name}: {time.monotonic() - started:.1f} s, {len(text) // 1024} KiB")
@@ -65,7 +69,7 @@ def main() -> None:
         try:
             refresh(path)
         except CellExecutionError as error:
-            sys.exit(f"{path.name} is not saved. {error}")
+            sys.exit(f"{path.name} is not saved. {strip_ansi(str(error))}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any
 
 from rdmalab.course.notes import Note
 from rdmalab.devices import Device
-from rdmalab.errors import BadInput, Unsupported
+from rdmalab.errors import BadInput, Unavailable, Unsupported
 
 _LINK_LAYERS = {"ib": "InfiniBand", "roce": "RoCE"}
 
@@ -46,6 +46,7 @@ def register() -> None:
 
     def needs(line: str, cell: str) -> Any:
         """Run the cell if `nic` has the capabilities named, and otherwise say why not."""
+        __tracebackhide__ = True
         nic = shell.user_ns.get("nic")
         if not isinstance(nic, Device):
             raise BadInput("`nic` is not a device. Run the lesson's first cell again.")
@@ -54,16 +55,20 @@ def register() -> None:
             return _run(shell, cell)
         except Unsupported as why:
             return skipped(nic, line.split(), why)
+        except Unavailable as why:
+            return Note("skipped", "Skipped.", str(why))
 
     shell.register_magic_function(needs, "cell")
 
 
 def _run(shell: Any, cell: str) -> Any:
     """The value of the cell's last expression. A nested `run_cell` would swallow its errors."""
+    __tracebackhide__ = True
     source = shell.transform_cell(cell)
     name = shell.compile.cache(source, shell.execution_count - 1)
     tree = ast.parse(source, name)
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    shows_value = tree.body and isinstance(tree.body[-1], ast.Expr) and not source.rstrip().endswith(";")
+    last = tree.body.pop() if shows_value else None
     exec(compile(tree, name, "exec", dont_inherit=True), shell.user_ns)
     if isinstance(last, ast.Expr):
         return eval(compile(ast.Expression(last.value), name, "eval", dont_inherit=True), shell.user_ns)

@@ -1,0 +1,99 @@
+"""A first transfer, by hand."""
+
+import socket
+from typing import Any
+
+from rdmalab.course.exercise import Wrong, exercise, expect
+from rdmalab.devices import Device, End
+from rdmalab.errors import DeadlineExceeded
+from rdmalab.verbs import Qp, connect
+
+_RECORD = 64
+
+
+def _completes(end: End, qp: Qp) -> None:
+    try:
+        [done] = end.wait(qp.send_cq, timeout=2, check=False)
+    except DeadlineExceeded:
+        raise Wrong("Nothing completed. Post the request, and leave the polling to the checker.") from None
+    causes = {
+        "REM_ACCESS_ERR": "The peer refused the rkey or the range. `set_wr_rdma` takes the rkey first.",
+        "LOC_PROT_ERR": "Your SGE must lie inside `mr`, and quote `mr.lkey`.",
+    }
+    expect(done.ok, f"The request completed with {done.status.name}. {causes.get(done.status.name, '')}")
+
+
+@exercise(
+    hint="The opcode is `e.IBV_WR_RDMA_READ`. The remote address is plain arithmetic on the peer's pointer.",
+    needs="rc",
+    solution="""
+    from pyverbs.wr import SGE, SendWR
+
+    from rdmalab.verbs import e
+
+
+    def fetch_record(qp, mr, table_address, rkey, index):
+        request = SendWR(opcode=e.IBV_WR_RDMA_READ, num_sge=1, sg=[SGE(mr.buf, 64, mr.lkey)])
+        request.set_wr_rdma(rkey, table_address + 64 * index)
+        qp.post_send(request)
+    """,
+)
+def fetch_record(answer: Any, nic: Device) -> str:
+    records = b"".join(f"record {number}".encode().ljust(_RECORD, b".") for number in range(8))
+    with nic.ends("rc") as (local, remote):
+        qp, peer = connect(local, remote)
+        mine, table = local.map(_RECORD), remote.map(len(records))
+        remote.write(table, records)
+        region, theirs = local.register(mine), remote.register(table)
+        remote.post_recv(peer, remote.register(remote.map(_RECORD)))
+        for index in (0, 5):
+            answer(local.raw(qp), local.raw(region), table.address, theirs.rkey, index)
+            _completes(local, qp)
+            expect(not remote.poll(peer.recv_cq), "You sent the peer a message. Fetching is a read.")
+            expect(remote.read(table) == records, "You overwrote the peer's table. Fetching is a read.")
+            got = local.read(mine)
+            expect(
+                got == records[index * _RECORD :][:_RECORD],
+                f"Asked for record {index}, you fetched {got[:12]!r}…. The address counts bytes, not records.",
+            )
+    return "The peer's CPU did nothing. Key-value stores serve lookups in this way."
+
+
+@exercise(
+    hint="Build the SGE and call `set_wr_rdma` as for a write. `socket.htonl` gives network byte order.",
+    needs="rc",
+    solution="""
+    import socket
+
+    from pyverbs.wr import SGE, SendWR
+
+    from rdmalab.verbs import e
+
+
+    def write_and_tell(qp, mr, length, address, rkey, ticket):
+        sge = SGE(mr.buf, length, mr.lkey)
+        request = SendWR(opcode=e.IBV_WR_RDMA_WRITE_WITH_IMM, num_sge=1, sg=[sge])
+        request.set_wr_rdma(rkey, address)
+        request.imm_data = socket.htonl(ticket)
+        qp.post_send(request)
+    """,
+)
+def write_and_tell(answer: Any, nic: Device) -> str:
+    text, ticket = b"the goods", 42
+    with nic.ends("rc") as (local, remote):
+        qp, peer = connect(local, remote)
+        mine, theirs = local.map(_RECORD), remote.map(_RECORD)
+        local.write(mine, text.ljust(_RECORD, b"!"))
+        region, target = local.register(mine), remote.register(theirs)
+        remote.post_recv(peer, remote.register(remote.map(_RECORD)))
+        answer(local.raw(qp), local.raw(region), len(text), theirs.address, target.rkey, ticket)
+        _completes(local, qp)
+        landed = remote.read(theirs).rstrip(b"\0")
+        expect(landed == text, f"The peer's buffer should hold {text!r}, and holds {landed[:20]!r}.")
+        try:
+            [told] = remote.wait(peer.recv_cq, timeout=1)
+        except DeadlineExceeded:
+            raise Wrong("The bytes arrived, but the peer got no completion: that is a plain write.") from None
+    swapped = " Its bytes are swapped: use network byte order." if told.imm == socket.htonl(ticket) else ""
+    expect(told.imm == ticket, f"The peer was told {told.imm}, not {ticket}.{swapped}")
+    return "The data went to the address that you chose, and the receive's own buffer was not touched."

@@ -1,0 +1,49 @@
+"""Every solution passes its checker, and every mistake is told what is wrong with it."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+import pytest
+
+from rdmalab.course import Lesson
+from rdmalab.course.exercise import exercises_of
+from rdmalab.course.lesson import LESSONS
+
+
+def each_exercise():
+    return [
+        pytest.param(number, exercise, id=f"lesson{number:02}-{name}")
+        for number in LESSONS
+        if find_spec(f"rdmalab.course.exercises.lesson{number:02}")
+        for name, exercise in exercises_of(number).items()
+    ]
+
+
+def verdict_on(source, number, exercise, nic):
+    names = {"nic": nic}
+    exec(source, names)
+    verdict = Lesson(number, nic).check(exercise.name, names[exercise.name])
+    if verdict.tone == "skipped" and nic.kind != "virtual":
+        pytest.skip(verdict.text)
+    return verdict
+
+
+@pytest.mark.parametrize(("number", "exercise"), each_exercise())
+def test_the_solution_passes(number, exercise, nic):
+    verdict = verdict_on(exercise.solution, number, exercise, nic)
+    assert verdict.tone == "right", verdict
+
+
+@pytest.mark.parametrize(("number", "exercise"), each_exercise())
+def test_a_mistake_is_named(number, exercise, nic):
+    mistakes = import_module(f"tests.course.mistakes.lesson{number:02}").MISTAKES[exercise.name]
+    assert mistakes
+    for old, new, words in mistakes:
+        assert old in exercise.solution
+        verdict = verdict_on(exercise.solution.replace(old, new), number, exercise, nic)
+        assert verdict.tone == "wrong" and words in verdict.text, (new, verdict)
+
+
+@pytest.mark.parametrize(("number", "exercise"), each_exercise())
+def test_an_answer_of_another_kind_is_wrong_and_raises_nothing(number, exercise, nic):
+    assert verdict_on(f"{exercise.name} = object()", number, exercise, nic).tone == "wrong"
