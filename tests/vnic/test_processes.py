@@ -14,7 +14,7 @@ from rdmalab import vnic
 from rdmalab.verbs import Endpoint, QpConfig, Refused, connect, transfer
 from rdmalab.verbs.waiting import until
 from tests.platform.machines import clean_environment, run
-from tests.vnic.bench import IMPATIENT, MIB, RDMA, Bench, endless, memory, rdma, statuses
+from tests.vnic.bench import IMPATIENT, MIB, RDMA, Bench, endless, events, memory, rdma, statuses
 from tests.vnic.peer import CHECKOUT, Peer
 
 EXEC = (sys.executable, "-m", "rdmalab", "exec")
@@ -92,6 +92,14 @@ def test_a_requester_that_is_stopped_in_mid_transfer_makes_no_call_hang(mortal):
     mortal.remote.move_qp(far, "ERR")
     assert statuses(mortal.remote, far.send_cq) == ["WR_FLUSH_ERR"]
     assert loop_back(mortal.local.port)
+
+
+def test_a_process_that_sleeps_through_a_ports_fall_and_rise_learns_of_them_in_order(mortal):
+    stop(mortal.remote.process)
+    for down in (True, False):
+        mortal.card.set(port_down=down)
+    mortal.remote.process.send_signal(signal.SIGCONT)
+    assert events(mortal.remote, 2) == ["PORT_ERR", "PORT_ACTIVE"]
 
 
 def replace_program(_):
@@ -231,7 +239,7 @@ def test_exec_ends_as_its_program_does(script, status):
     [
         ([], "no program"),
         (["--", "no-such-program"], "no-such-program"),
-        (["--", ""], "''"),
+        (["--", ""], "no program"),
         (["--link-layer", "iwarp", "--", "true"], "iwarp"),
         (["--memlock", "lots", "--", "true"], "lots"),
     ],

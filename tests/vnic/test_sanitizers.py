@@ -40,7 +40,18 @@ def sanitized(tmp_path_factory):
 def test_the_sanitizers_find_nothing(sanitized, stage, subjects):
     environment, folder = sanitized
     files = [Path(__file__).with_name(f"test_{subject}.py") for subject in subjects.split()]
-    pytest_there = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--stage", stage)
+    pytest_there = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--tb=short",
+        "--maxfail=5",
+        "--stage",
+        stage,
+    )
     done = run(*pytest_there, *files, status=None, cwd=CHECKOUT, env=environment)
     reports = "".join(report.read_text() for report in folder.glob("report.*"))
     assert not reports, reports[:12000]

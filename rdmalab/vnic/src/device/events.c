@@ -59,9 +59,15 @@ static bool put(const struct channel *channel, const struct message *message, bo
                  NULL, 0) > 0;
 }
 
+/* Of a port that has gone both down and up, the last word must be its present state. */
+static u32 next_due(const struct object *o) {
+  bool flapped = o->events_due >> IBV_EVENT_PORT_ERR & 1 && !card_of(o)->settings.port_down;
+  return flapped ? IBV_EVENT_PORT_ERR : (u32)__builtin_ctz(o->events_due);
+}
+
 static bool deliver(struct object *o) {
   while (o->events_due) {
-    u32 type = (u32)__builtin_ctz(o->events_due);
+    u32 type = next_due(o);
     bool completion = type == COMPLETION_EVENT;
     struct channel *channel = open_channel(o, completion);
     struct message message = {.element = o->kind == KIND_context ? 1 /* the port */ : o->user_handle,

@@ -270,7 +270,13 @@ struct note {
 };
 
 struct fabric {
-  u64 size, token;
+  union {
+    struct {
+      u64 size, token;
+    };
+    u8 first_page[MAX_PAGE_SIZE]; /* so that each UAR starts on a page, of whatever size */
+  };
+  u8 uar[MAX_PROCESSES][MAX_PAGE_SIZE];
   pid_t founder;
   u32 cards_plugged, epochs;
   pthread_mutex_t lock __attribute__((aligned(64)));
@@ -293,5 +299,4 @@ struct fabric {
   struct leaf leaves[LEAVES];
   struct trace_record trace[TRACE_RECORDS];
   struct note journal[JOURNAL_NOTES];
-  u8 uar[MAX_PROCESSES][MAX_PAGE_SIZE] __attribute__((aligned(MAX_PAGE_SIZE)));
 };
