@@ -78,7 +78,7 @@ def _bind_twice(end: End, qp: Qp) -> None:
     region = end.register(end.map(4096), Access.LOCAL_WRITE | Access.MW_BIND)
     with attempting("bind a type 2 window"):
         window = pv.MW(end.pd, e.IBV_MW_TYPE_2)
-        end._find(qp).before_close.append(window.close)
+        end.on_close(window.close)
         for wr_id in (0, BAD_REQUEST):
             request = pv.SendWR(wr_id, e.IBV_WR_BIND_MW)
             info = pv.MWBindInfo(end.raw(region), region.address, region.length, e.IBV_ACCESS_REMOTE_READ)

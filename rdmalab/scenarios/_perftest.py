@@ -85,7 +85,7 @@ def _serve(end: End, command: list[str]) -> tuple[str, int]:
         probe.bind(("127.0.0.1", 0))
         tcp_port = probe.getsockname()[1]
     stack = ExitStack()
-    end._find(end.map(1)).before_close.append(stack.close)
+    end.on_close(stack.close)
     server = stack.enter_context(_running([*command, *_on_port(end), "-p", str(tcp_port)]))
     if not until(lambda: server.ended() or server.listens(), _START_SECONDS):
         raise DeadlineExceeded(f"{command[0]} did not start to listen within {_START_SECONDS} s")

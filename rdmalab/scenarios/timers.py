@@ -37,14 +37,16 @@ class Timers(Scenario):
     def validate(self) -> None:
         if not self.rnr_codes and not self.ack_codes:
             raise BadInput("Give rnr_codes, ack_codes or both.")
+        if max(len(self.rnr_codes or ()), len(self.ack_codes or ())) > 32:
+            raise BadInput("A timer has 32 codes, so give at most that many.")
         longest = max(
             (timers.retry_exhaustion(code, self.retries) for code in self.ack_codes or ()), default=0
         )
         total = longest + sum(timers.rnr_exhaustion(code, self.retries) for code in self.rnr_codes or ())
-        if total > _LONGEST_SECONDS or len(self.ack_codes or ()) > 31:
+        if total > _LONGEST_SECONDS:
             raise BadInput(
-                f"These timers would run for {total:,.0f} s. The most is {_LONGEST_SECONDS} s, and 31 "
-                "ack_codes: choose smaller or fewer codes, or fewer retries."
+                f"These timers would run for {total:,.0f} s. The most is {_LONGEST_SECONDS} s: "
+                "choose smaller or fewer codes, or fewer retries."
             )
 
     @classmethod

@@ -15,9 +15,11 @@ from rdmalab.scenarios import (
     AccessFlags,
     Addressing,
     Atomics,
+    Bandwidth,
     Datagrams,
     Devices,
     Errors,
+    Latency,
     RegistrationCost,
     Segmentation,
     SharedReceiveQueue,
@@ -29,7 +31,9 @@ from rdmalab.spec.access import Access, Usage
 from rdmalab.verbs import Refused
 from rdmalab.verbs.failures import refusal
 from rdmalab.verbs.usage import register_for
+from tests.scenarios import test_leaks
 from tests.scenarios.sabotage import claims, sabotaged
+from tests.scenarios.test_leaks import interrupts_raise  # noqa: F401
 
 
 @pytest.fixture
@@ -230,6 +234,7 @@ def test_a_strided_key_makes_the_column_one_sge(nic, element):
     [
         (Timers, {"ack_codes": 31}, "would run for"),
         (Timers, {"ack_codes": None, "rnr_codes": None}, "or both"),
+        (Timers, {"rnr_codes": (1,) * 33}, "32 codes"),
         (Segmentation, {"slots": 2}, "never fit"),
         (Segmentation, {"busy": 200}, "128 slots"),
         (SharedReceiveQueue, {"limit": 16}, "less than"),
@@ -239,3 +244,20 @@ def test_a_strided_key_makes_the_column_one_sge(nic, element):
 def test_fields_that_contradict_are_refused(scenario, fields, message):
     with pytest.raises(BadInput, match=message):
         scenario(**fields)
+
+
+@pytest.mark.usefixtures("interrupts_raise")
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        Errors(mistake="window-in-use"),
+        RegistrationCost(size=4096, repeats=1),
+        StridedKey(rows=4, repeats=1),
+        Latency(op="send", size=64, wait="events", iterations=5, warmup=1),
+        Bandwidth(op="send", size=64, rounds=1, round_time=0),
+    ],
+    ids=lambda each: each.name,
+)
+def test_an_interrupt_among_raw_pyverbs_objects_leaks_nothing(nic, scenario):
+    test_leaks.test_an_interrupt_at_any_line_leaks_nothing(nic, scenario, tries=40)
