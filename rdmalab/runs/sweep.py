@@ -124,13 +124,21 @@ class Sweep:
     def _column(self, name: str) -> str:
         """The field's name, with the ending that tells a chart its unit."""
         axis, quantity = self.scenario.field(name), Quantity.of(name)
-        if axis.kind == "size" and not axis.many and not quantity.is_size:
+        if self._holds_lists(name):
+            return name
+        if axis.kind == "size" and not quantity.is_size:
             return f"{name}_bytes"
-        return f"{name}_s" if axis.kind == "duration" and not axis.many and not quantity.is_time else name
+        return f"{name}_s" if axis.kind == "duration" and not quantity.is_time else name
 
     def _cell(self, name: str, value: Any) -> Any:
         axis = self.scenario.field(name)
-        return axis.text(value) if axis.many or None in self.axes[name] else axis.plain(value)
+        if self._holds_lists(name) or None in self.axes[name]:
+            return axis.text(value)
+        return axis.plain(value[0] if axis.many else value)
+
+    def _holds_lists(self, name: str) -> bool:
+        """A field that takes lists but is swept one value at a time is an ordinary axis."""
+        return any(isinstance(value, tuple) and len(value) != 1 for value in self.axes[name])
 
     def _run_once(self, case: _Case, device: Any, repeat: int, order: int, cases: list[_Case]) -> None:
         if case.unsupported is not None:

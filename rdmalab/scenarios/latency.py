@@ -27,8 +27,8 @@ _MOST_SAMPLES = 20_000_000
 _BLOCK_REQUESTS, _BLOCK_BYTES = 1024, 64 << 20
 _PERCENTILES = {"p90_us": 90, "p99_us": 99, "p99_9_us": 99.9}
 _MEANING = {
-    "one-way": "Times are one-way: half of a ping-pong's round trip.",
-    "completion": "Times run from the post to its completion, which includes the acknowledgement's way back.",
+    "one-way": "is timed one-way: half of a ping-pong's round trip.",
+    "completion": "is timed from the post to its completion, which includes the answer's way back.",
 }
 
 
@@ -100,7 +100,7 @@ class Latency(Benchmark):
         result.counters = ports.moved
         result.add_table("summary", pd.DataFrame(summary).dropna(axis="columns", how="all"), show=True)
         result.metrics["latency_us"] = summary[0]["latency_us"]
-        result.notes.insert(0, _MEANING[self.timed])
+        result.notes.insert(0, f"A {self.op} {_MEANING[self.timed]}")
         if self.engine == "both" and nic.peer is None:
             result.notes.append(
                 "The Python loop has both ends in one process and perftest has two, which on a software "

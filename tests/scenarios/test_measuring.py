@@ -255,3 +255,8 @@ def test_a_client_that_fails_is_quoted_and_leaves_no_server(nic, monkeypatch, tm
     with pytest.raises(RdmaLabError, match="status 7: no luck"):
         quick(engine="perftest").run(nic)
     assert psutil.Process().children() == before
+
+
+def test_a_sweep_over_single_sizes_has_a_numeric_axis(nic):
+    result = rdmalab.sweep(quick(), size=[8, "4KiB"]).run(nic, repeats=1)
+    assert sorted(result.table("runs")["size"]) == [8, 4096]
