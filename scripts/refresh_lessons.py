@@ -54,8 +54,8 @@ def refresh(path: Path) -> None:
     tidy(notebook)
     text = nbformat.writes(notebook) + "\n"
     private = "|".join(map(re.escape, [str(CHECKOUT), f"{Path.home()}/", sys.prefix, "/tmp/"]))
-    if found := re.search(rf".*({private}|\s{re.escape(socket.gethostname())}(?![\w.])).*", text):
-        sys.exit(f"{path.name} is not saved, because it names this machine: {found[0].strip()[:300]}")
+    if found := re.search(rf"({private}|\s{re.escape(socket.gethostname())}(?![\w.])).{{0,100}}", text):
+        sys.exit(f"{path.name} is not saved, because it names this machine: {found[0]}")
     path.write_text(text)
     print(f"{path.name}: {time.monotonic() - started:.1f} s, {len(text) // 1024} KiB")
 
