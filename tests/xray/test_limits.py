@@ -3,7 +3,7 @@
 import os
 import resource
 import struct
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from pyverbs.providers.mlx5 import mlx5dv
@@ -30,6 +30,11 @@ def test_there_is_no_room_for_more_entries(lab):
         for capacity in [65536] * 33:
             lab.local.create_free_key("klm", capacity)
     says(lab.nic.why(caught.value), "status 0xf", "no room for another key")
+    for capacity in (4 << shift for shift in reversed(range(14))):
+        with suppress(FirmwareRefused):
+            lab.local.create_free_key("klm", capacity)
+    note = lab.refusal("alloc_mw", "ENOMEM", lambda: pv.MW(lab.local.pd, e.IBV_MW_TYPE_2))
+    says(note, "no room for more entries")
 
 
 def test_there_is_no_descriptor_left(lab):
@@ -56,6 +61,15 @@ def test_a_flag_of_creation_that_the_card_lacks(lab):
     mask = e.IBV_QP_INIT_ATTR_PD | e.IBV_QP_INIT_ATTR_CREATE_FLAGS
     init = pv.QPInitAttrEx(e.IBV_QPT_UD, scq=cq, rcq=cq, pd=lab.local.pd, comp_mask=mask, create_flags=2)
     says(lab.refusal("create_qp", "EOPNOTSUPP", lambda: pv.QP(lab.local.context, init)), "create flags 0x2")
+
+
+def test_a_devx_object_on_a_plain_context(lab):
+    create = mkey.create_free_mkey_in("klm", 4, pd=lab.local.pdn())
+    with lab.nic.inject.without("devx"):
+        context = pv.Mlx5Context(pv.Mlx5DVContextAttr(), lab.nic.name)
+    with context, pytest.raises(pv.PyverbsError):
+        mlx5dv.Mlx5DevxObj(context, create, 16)
+    says(lab.nic.why(), "opened without MLX5DV_CONTEXT_FLAGS_DEVX")
 
 
 def test_a_gid_outside_the_table(lab):
