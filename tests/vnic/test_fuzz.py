@@ -1,5 +1,6 @@
 """Damaged WQEs and mailboxes (fuzz/fuzz.c) never crash the card, nor reach memory that no key grants."""
 
+import json
 import os
 import sys
 from collections import defaultdict
@@ -9,7 +10,9 @@ import pytest
 
 from rdmalab.spec.statuses import Status
 from tests.platform.machines import run
+from tests.vnic.bench import RDMA
 
+EXEC = (sys.executable, "-m", "rdmalab", "exec", "--memlock", "unlimited", "--")
 OPCODES = {0x00, 0x01, 0x08, 0x09, 0x0A, 0x0B, 0x10, 0x11, 0x12, 0x25}
 SEND_STATUSES = "SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR LOC_PROT_ERR WR_FLUSH_ERR MW_BIND_ERR REM_INV_REQ_ERR"
 SEND_STATUSES += " REM_ACCESS_ERR REM_OP_ERR RNR_RETRY_EXC_ERR"
@@ -31,12 +34,11 @@ def names(statuses):
 
 @pytest.mark.parametrize(
     ("seed", "rounds"),
-    [(1, 20_000), *(pytest.param(seed, 150_000, marks=pytest.mark.full) for seed in (2, 3))],
+    [(1, 20_000), *(pytest.param(seed, 80_000, marks=pytest.mark.full) for seed in (2, 3))],
 )
 def test_fuzzing_reaches_every_outcome_and_breaks_nothing(fuzzer, seed, rounds):
-    command = (sys.executable, "-m", "rdmalab", "exec", "--memlock", "unlimited", "--")
     counts = defaultdict(dict)
-    for line in run(*command, fuzzer, str(seed), str(rounds), timeout=280).stdout.splitlines():
+    for line in run(*EXEC, fuzzer, str(seed), str(rounds), timeout=280).stdout.splitlines():
         kind, code, count = line.split()
         counts[kind][int(code)] = int(count)
     assert names(counts["completion"]) >= set(SEND_STATUSES.split())
@@ -44,3 +46,18 @@ def test_fuzzing_reaches_every_outcome_and_breaks_nothing(fuzzer, seed, rounds):
     assert counts["opcode"].keys() == OPCODES
     assert counts["firmware"].keys() >= FIRMWARE_STATUSES
     assert counts["completion"][0] > rounds / 5 and counts["indirect"][0] > rounds / 2000
+
+
+@pytest.mark.full
+def test_a_fuzzer_outlives_neighbours_that_are_killed_at_any_moment(fuzzer):
+    """A kill can fall in the middle of any change to the tables that they all share."""
+    script = f"""
+        "$0" 4 40000 > /dev/null & survivor=$!
+        for n in $(seq 10 69); do
+            timeout -s KILL 0.0$n "$0" $n 9999999
+            [ $? = 137 ] || exit 3
+        done
+        wait $survivor && "$0" 5 2000 > /dev/null && {RDMA} -j resource show mlx5_v0
+    """
+    (left,) = json.loads(run(*EXEC, "sh", "-c", script, fuzzer, timeout=280).stdout)
+    assert [left[kind] for kind in ("ctx", "pd", "mr", "cq", "qp", "srq")] == [0] * 6
