@@ -39,7 +39,7 @@ class Visit:
     findings: dict[str, str]
 
     def __repr__(self) -> str:
-        lines = {"symptom": self.symptom or "none: every byte arrived", **self.findings}
+        lines = {"symptom": self.symptom or "no error, and every byte arrived", **self.findings}
         return "\n".join(f"{name + ':':10}{text}" for name, text in lines.items())
 
     def plot(self) -> Figure:
@@ -68,16 +68,25 @@ def examine(program: Program, nic: Device) -> Visit:
         except Unsupported:
             raise
         except Exception as error:
-            failed = next((call for call in calls if call.error is error), None)
-            where = f"`{failed.side}.{failed.verb}` fails" if failed else type(error).__name__
-            symptom = f"{where}: {error}."
+            symptom = _symptom(error, calls)
         else:
             arrived = remote.verify(destination, _SEED)
             symptom = "" if arrived.ok else f"It ends without an error, but {arrived}."
         findings = {side: _state(end, side, calls) for side, end in (("local", local), ("remote", remote))}
     risen = port.changes.dropna(subset="change").query("change > 0")["counter"]
     findings["counters"] = ", ".join(risen[risen.str.contains(_TROUBLE_COUNTERS)]) or "no error counter rose"
+    longest = max((call.seconds for call in calls if call.reaps or call.verb == "get_event"), default=0)
+    findings["waits"] = f"the longest took {1000 * longest:.1f} ms"
     return Visit(nic, symptom, calls, findings)
+
+
+def _symptom(error: Exception, calls: list[Call]) -> str:
+    failed = next((call for call in calls if call.error is error), None)
+    if failed is None:
+        return f"{type(error).__name__}: {error}."
+    if isinstance(error, CompletionFailed) and error.completion:
+        return f"`{failed.side}.{failed.verb}` gets a completion with {error.completion.status.name}."
+    return f"`{failed.side}.{failed.verb}` fails: {error}."
 
 
 def _state(end: End, side: str, calls: list[Call]) -> str:

@@ -22,8 +22,8 @@ _MUST_PRECEDE = (
 
 
 @exercise(
-    hint='The format is `"!H16s3s3sQI"`. `struct` has no 24-bit number, so finish those two with '
-    "`int.from_bytes`.",
+    hint="`!` means network order, which is big-endian. `H`, `I` and `Q` take 2, 4 and 8 bytes, and `3s` "
+    "takes three as they are.",
     solution="""
     import struct
 
