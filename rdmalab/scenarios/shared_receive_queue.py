@@ -39,8 +39,8 @@ class SharedReceiveQueue(Scenario):
 
     def measure(self, nic: Device, result: Result) -> None:
         with nic.ends("rc", "srq") as (local, remote):
-            srq, cq = remote.create_srq(self.buffers), remote.create_cq(self.buffers)
-            sent = local.create_cq(4)
+            srq, cq = remote.create_srq(self.buffers), remote.create_cq(self.buffers + self.qps)
+            sent = local.create_cq(2 * self.qps)
             pairs: list[tuple[Qp, Qp]] = []
             for _ in track(range(self.qps), "connecting"):
                 qp = local.create_qp(_CONFIG, send_cq=sent, recv_cq=sent)
