@@ -65,8 +65,22 @@ def test_it_opens_on_the_first_lesson_and_runs_it_in_under_a_gigabyte(binder, tm
     assert server_bytes + kernel_bytes < 1e9
 
 
-def test_the_unit_tests_pass_on_pyverbs_59(binder):
+@pytest.fixture(scope="module")
+def pytest_there(binder):
     python = *binder.inside, "python"
     run(*python, "-c", "import pyverbs.libibverbs_enums", **binder.options)
     run(*python, "-m", "pip", "install", "--editable", ".[test]", **binder.options)
-    print(run(*python, "-m", "pytest", "-q", "--tb=short", timeout=3000, **binder.options).stdout[-3000:])
+
+    def run_pytest(*arguments):
+        done = run(*python, "-m", "pytest", "-q", "--tb=short", *arguments, timeout=3000, **binder.options)
+        print(done.stdout[-2000:])
+
+    return run_pytest
+
+
+def test_the_unit_tests_pass_on_pyverbs_59(pytest_there):
+    pytest_there()
+
+
+def test_every_lesson_runs_on_pyverbs_59(pytest_there):
+    pytest_there("notebooks", "-p", "tests.platform.patience", "--nbval-lax", "--nbval-current-env")

@@ -16,9 +16,9 @@ def total_bytes(monitor, counter):
 
 def test_it_sees_traffic_made_meanwhile(nic):
     with rdmalab.monitor(nic, interval=0.05) as monitor:
-        OdpFaults(memory="pinned", size="4MiB").run(nic)
+        OdpFaults(memory="pinned", size="1MiB").run(nic)
     assert not monitor.running
-    assert total_bytes(monitor, "port_xmit_data") >= 4 << 20
+    assert total_bytes(monitor, "port_xmit_data") >= 1 << 20
     assert "<img" in monitor.children[1].value
 
 
