@@ -18,6 +18,7 @@ from rdmalab.errors import BadInput, RdmaLabError, Unavailable, require_linux, u
 
 COMMANDS = {
     "lab": "copy the notebooks out and start JupyterLab",
+    "export": "write the course as static HTML pages",
     "run": "run one scenario",
     "check": "run every scenario's cases on a device",
     "doctor": "say what is wrong with this machine's RDMA set-up, and how to mend it",

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from rdmalab.course import needs, published
 from rdmalab.course.exercise import Exercise, exercises_of, has_gap
 from rdmalab.course.notes import Note, Tone, prose
@@ -57,7 +59,7 @@ class Lesson:
         """Set what was measured against the guess. A number may be off by the factor `within`."""
         guess = self._predictions.get(name, ...)
         tone: Tone
-        if seen is None:
+        if pd.isna(seen) is True:
             return Note("skipped", f"{self.nic.name} does not report this.")
         if has_gap(guess):
             tone, title = "plain", "No prediction made."

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 from typing import Any
 
-from rdmalab.course.notes import Note
+from rdmalab.course.notes import Note, sentence
 from rdmalab.devices import Device
 from rdmalab.errors import BadInput, Unavailable, Unsupported
 
@@ -18,10 +18,10 @@ def require(nic: Device, needs: Iterable[str]) -> None:
     for need in needs:
         if need == "xray":
             if nic.kind != "virtual":
-                raise Unsupported(f"Only the virtual NIC can show its inside, and {nic.name} is not one.")
+                raise Unsupported(f"only the virtual NIC can show its inside, and {nic.name} is not one.")
         elif need in _LINK_LAYERS:
             if nic.link_layer != need:
-                raise Unsupported(f"The link layer of {nic.name} is not {_LINK_LAYERS[need]}.")
+                raise Unsupported(f"its link layer is not {_LINK_LAYERS[need]}.")
         else:
             nic.require(need)
 
@@ -33,7 +33,7 @@ def skipped(nic: Device, needs: Iterable[str], why: Unsupported) -> Note:
         "the lesson again. The rest of the lesson works as it is."
     )
     can_switch = nic.kind != "virtual" or link_layer
-    return Note("skipped", f"Skipped on {nic.name}.", f"{why}{remedy if can_switch else ''}")
+    return Note("skipped", f"Skipped on {nic.name}:", sentence(str(why)) + (remedy if can_switch else ""))
 
 
 def register() -> None:
@@ -56,7 +56,7 @@ def register() -> None:
         except Unsupported as why:
             return skipped(nic, line.split(), why)
         except Unavailable as why:
-            return Note("skipped", "Skipped.", str(why))
+            return Note("skipped", "Skipped:", sentence(str(why)))
 
     shell.register_magic_function(needs, "cell")
 

@@ -22,6 +22,11 @@ def prose(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)).replace("\n", "<br>")
 
 
+def sentence(message: str) -> str:
+    """An error's message with a full stop, so that more can follow it."""
+    return message.rstrip(".") + "."
+
+
 def folded(summary: str, text: str) -> str:
     return f'<details><summary style="cursor:pointer">{escape(summary)}</summary>{prose(text)}</details>'
 

@@ -4,6 +4,7 @@
 RICH_OUTPUTS = ("text/html", "image/svg+xml")
 
 VARYING = {
+    r"\b0x[0-9a-f]{6,16} to 0x[0-9a-f]{6,16}\b": "RANGE",
     r"\b0x[0-9a-f]{9,16}\b": "ADDRESS",
     r"\b([lr]?key|QP|qpn|qp_num|psn|mrn)([ =:]+)(0x[0-9a-f]+|\d+)": r"\1\2NUMBER",
     r"\d[\d,.]* ?(ns|µs|ms|Gb/s|Mops)\b": "MEASURED",

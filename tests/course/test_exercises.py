@@ -1,7 +1,6 @@
 """Every solution passes its checker, and every mistake is told what is wrong with it."""
 
 from importlib import import_module
-from importlib.util import find_spec
 
 import pytest
 
@@ -14,7 +13,6 @@ def each_exercise():
     return [
         pytest.param(number, exercise, id=f"lesson{number:02}-{name}")
         for number in LESSONS
-        if find_spec(f"rdmalab.course.exercises.lesson{number:02}")
         for name, exercise in exercises_of(number).items()
     ]
 

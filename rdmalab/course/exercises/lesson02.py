@@ -54,7 +54,7 @@ def fetch_record(answer: Any, nic: Device) -> str:
             got = local.read(mine)
             expect(
                 got == records[index * _RECORD :][:_RECORD],
-                f"Asked for record {index}, you fetched {got[:12]!r}…. The address counts bytes, not records.",
+                f"Asked for record {index}, you fetched {got[:12]!r}…. An address counts bytes.",
             )
     return "The peer's CPU did nothing. Key-value stores serve lookups in this way."
 

@@ -1,0 +1,28 @@
+"""The committed notebooks, for the tests that read them."""
+
+import re
+
+import nbformat
+import pytest
+
+from tests.platform.machines import CHECKOUT
+
+NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
+each_lesson = pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def source_of(path, kind):
+    return "\n\n".join(cell.source for cell in read(path).cells if cell.cell_type == kind)
+
+
+def named_in(code, call):
+    """The names that `lesson.CALL("name", ...)` is given."""
+    return re.findall(rf'lesson\.{call}\(\s*"([^"]+)"', code)
+
+
+def text_of(cell):
+    return "".join(output.get("text") or output.data["text/plain"] for output in cell.outputs)
