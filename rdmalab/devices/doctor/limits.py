@@ -47,7 +47,7 @@ def huge_pages() -> Finding:
     size, free = mapping.huge_page_size(), mapping.free_huge_bytes()
     if not size:
         return Finding("huge pages", "note", "This kernel has none, so the hugetlb cases cannot run.")
-    text = f"{free // size} of {format_size(size)} are free"
+    text = f"{free // size} are free, of {format_size(size)} each"
     if free >= HUGE_BYTES_FOR_ALL:
         return Finding("huge pages", "ok", f"{text}.")
     wanted = int(Path("/proc/sys/vm/nr_hugepages").read_text()) - (free - HUGE_BYTES_FOR_ALL) // size
