@@ -62,7 +62,7 @@ class Card:
         return self._change(setting, b"a", amount)
 
     def step(self, qpn: int = 0) -> int | None:
-        """Release the work request that has waited longest, on that QP or on any. Returns its QP."""
+        """Release one work request, of that QP or of the one that has waited longest. Returns the QP."""
         return library.load().rdmalab_vnic_step(self.ifindex, qpn) or None
 
     def report(self, what: Literal["objects", "trace", "journal"], since: int = 0) -> dict[str, Any]:
