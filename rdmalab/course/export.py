@@ -6,6 +6,7 @@ from pathlib import Path
 import nbformat
 from jinja2 import DictLoader
 from nbconvert import HTMLExporter
+from nbconvert.filters import Highlight2HTML
 
 from rdmalab.course.exercise import exercises_of
 
@@ -28,17 +29,16 @@ def page_name(notebook: str) -> str:
 def page(path: Path) -> str:
     """One lesson with its diagrams inside. With no kernel to ask, each solution is a closed fold."""
     notebook = nbformat.read(path, as_version=4)
-    cells = [] if path.name == _START else [nbformat.v4.new_markdown_cell(f"[← All lessons]({_START})")]
+    title = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
+    if path.name != _START:
+        notebook.cells.insert(0, nbformat.v4.new_markdown_cell(f"[← All lessons]({_START})"))
     for cell in notebook.cells:
-        cells.append(cell)
-        if cell.cell_type == "code":
-            names = re.findall(r'lesson\.check\(\s*"(\w+)"', cell.source)
-            cells += [_solution(int(path.name[:2]), name) for name in names]
-    for cell in cells:
         if cell.cell_type == "markdown":
             cell.source = _LESSON_LINK.sub(lambda link: f"]({page_name(link[1])}", cell.source)
-    title = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
-    notebook.cells = cells
+        else:
+            names = re.findall(r'lesson\.check\(\s*"(\w+)"', cell.source)
+            cell.outputs += [_solution(int(path.name[:2]), name) for name in names]
+    notebook.metadata.language_info.pygments_lexer = "python"  # IPython's leaves a %%needs cell grey
     exporter = HTMLExporter(
         extra_loaders=[DictLoader({"lesson": _TEMPLATE})], template_file="lesson", embed_images=True
     )
@@ -46,7 +46,6 @@ def page(path: Path) -> str:
 
 
 def _solution(lesson: int, name: str) -> nbformat.NotebookNode:
-    source = exercises_of(lesson)[name].solution
-    return nbformat.v4.new_markdown_cell(
-        f"<details><summary>Solution</summary>\n\n```python\n{source}\n```\n\n</details>"
-    )
+    code = Highlight2HTML("python")(exercises_of(lesson)[name].solution)
+    fold = f'<details><summary style="cursor:pointer">Solution</summary>{code}</details>'
+    return nbformat.v4.new_output("display_data", {"text/html": fold})

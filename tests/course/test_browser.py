@@ -9,7 +9,7 @@ import pytest
 
 from tests.platform.machines import clean_environment, jupyterlab
 
-PATIENCE_MS = 180_000
+PATIENCE_MS = 90_000
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     # Cells that are out of sight must be in the page too.
@@ -43,10 +43,15 @@ def test_a_learner_runs_a_lesson_changes_a_control_and_sees_a_new_chart(start_pa
     from playwright.sync_api import expect
 
     page = start_page
-    page.get_by_role("link", name="5. On-demand paging").click()
+    idle = '.jp-Notebook-ExecutionIndicator[data-status="idle"]'
+    expect(page.locator(idle)).to_be_visible()
+    link = page.get_by_role("link", name="5. On-demand paging")
+    # Until JupyterLab has resolved the link, a click would leave the application.
+    expect(link).to_have_attribute("href", re.compile("/files/"))
+    link.click()
     lesson = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)").filter(has_text="page by page")
     expect(lesson.locator('img[src*="05-fault.svg"]')).to_have_js_property("naturalWidth", 760)
-    expect(lesson.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]')).to_be_visible()
+    expect(lesson.locator(idle)).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.get_by_text("Run All Cells", exact=True).click()
 

@@ -15,7 +15,8 @@ def test_a_page_stands_alone_and_folds_its_solutions():
         "data:image/svg+xml",
     }
     assert "<script" not in page
-    assert page.count("<details><summary>Solution</summary>") == 3
+    folds = re.findall(r">Solution</summary>(.*?)</details>", page, re.DOTALL)
+    assert [fold.count("<pre") for fold in folds] == [1, 1, 1]
     assert 'href="index.html"' in page and 'href="06-odp-further.html"' in page
 
 

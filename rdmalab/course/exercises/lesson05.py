@@ -27,7 +27,7 @@ def pages_touched(answer: Any, nic: Device) -> str:
         (100, 8192, 65536, "Some ARM machines have 64 KiB pages: use `page_size`."),
         (100, 0, 4096, "No bytes touch no pages."),
     ]:
-        count, right = answer(*case), pages_spanned(*case)  # type: ignore[arg-type]
+        count, right = answer(*case), pages_spanned(*case)
         expect(count == right, f"`pages_touched{tuple(case)}` gave {count}, not {right}. {why}")
     return "That is the `predicted` column of `OdpFaults`."
 
