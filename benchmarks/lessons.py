@@ -39,16 +39,20 @@ class Run:
     last_output: str = ""
 
 
+def own_bytes(process: psutil.Process) -> int:
+    if process.cmdline() != process.parent().cmdline():
+        return process.memory_info().rss
+    # A fork shares most pages with its parent. One that is about to call exec, as under vfork, shares all.
+    return 0 if process.parent().status() == psutil.STATUS_DISK_SLEEP else process.memory_full_info().uss
+
+
 def watch(run: Run, done: threading.Event) -> None:
     cpu = {}
     while not done.wait(0.05):
         resident = 0
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
-                # A child that has not yet called exec shares its parent's pages.
-                resident += (
-                    process.memory_info().rss if process.cmdline() != process.parent().cmdline() else 0
-                )
+                resident += own_bytes(process)
                 cpu[process.pid] = sum(process.cpu_times()[:2])
         run.megabytes, run.cpu_seconds = max(run.megabytes, resident / 1e6), sum(cpu.values())
 

@@ -45,7 +45,8 @@ class Devices(Scenario):
 
 def _oversized_cq(end: End, max_cqe: int) -> str:
     try:
-        end.create_cq(max_cqe + 1)
+        # Below 2^24 entries libmlx5 first builds the whole ring, 512 MiB, and only then asks the kernel.
+        end.create_cq(max(max_cqe + 1, 1 << 24))
     except Refused:
         return "refused"
     return "created"
