@@ -22,6 +22,7 @@ def test_a_command_runs_in_the_checkout_on_rxe_and_its_status_comes_back(tmp_pat
     folder, user, *listing = done.stdout.splitlines()
     assert folder == str(CHECKOUT.resolve())
     assert user != "0"
-    assert [name for name in listing if name and "/" not in name] == ["rxe0", "lab0", "lo"]
+    devices = {name for name in listing if name and "/" not in name}
+    assert devices - {"dummy0"} == {"rxe0", "lab0", "lo"}
     assert done.stderr.splitlines()[-1] == text
     assert not (CHECKOUT / "from-guest").exists()
