@@ -14,7 +14,7 @@ from rdmalab.spec import mkey, umr
 from rdmalab.spec.access import Access
 from rdmalab.verbs import CompletionFailed, Span, e, pv
 from tests.vnic import by_hand
-from tests.vnic.bench import IMPATIENT, PAGE, memory
+from tests.vnic.bench import IMPATIENT, PAGE, endless, memory
 from tests.xray.lab import Lab, number, says
 
 SIGNALLED = 8
@@ -337,6 +337,16 @@ def test_a_umr_with_wrong_entries(lab):
     says(umr_failure(lab, key, entries=9), f"entries 0 to 11, but key {key:#x} has room for 8")
     says(umr_failure(lab, key, change=announcing(3)), "3 entries", "multiple of 4")
     says(umr_failure(lab, key, "LOC_QP_OP_ERR", change=announcing(8)), "8 entries do not fit in a WQE of 192")
+
+
+def test_a_umr_whose_entries_are_scattered_too_finely(lab):
+    key, scattered = lab.local.create_free_key("klm", 64).lkey, endless(lab.local)
+
+    def point_at_them(wqe):
+        struct.pack_into(">B3xH", wqe, 16, 0, 64)
+        wqe[128:144] = by_hand.data(scattered.span(0, 1024))
+
+    says(umr_failure(lab, key, "LOC_PROT_ERR", change=point_at_them), "more than 1000 pieces")
 
 
 def test_a_umr_with_a_wrong_entity_size(lab):

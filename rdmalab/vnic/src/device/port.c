@@ -30,7 +30,8 @@ struct card *card_plug(bool roce) {
 
 void card_unplug(struct card *card) {
   card->unplugged = true;
-  card->settings = (struct settings){.port_down = true, .forgive_unacked = card->settings.forgive_unacked};
+  card->settings = (struct settings){
+      .port_down = true, .explain = card->settings.explain, .forgive_unacked = card->settings.forgive_unacked};
   event_raise_on_card(card, IBV_EVENT_DEVICE_FATAL);
   FOR_EACH (qp, qp)
     if (card_of(&qp->o) == card && qp->state != IBV_QPS_RESET)
