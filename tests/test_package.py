@@ -24,3 +24,9 @@ def test_off_linux_it_says_what_to_use(platform, monkeypatch, capsys):
         rdmalab.open()
     assert cli.main(["run"]) == 3
     assert "needs Linux" in capsys.readouterr().err
+
+
+def test_a_star_import_brings_the_scenarios():
+    names = {}
+    exec("from rdmalab.scenarios import *", names)
+    assert {"Scenario", "param", "OdpFaults", "Latency"} <= set(names)
