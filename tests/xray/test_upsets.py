@@ -5,8 +5,11 @@ import errno
 import os
 import resource
 
+import pytest
+
 from rdmalab import vnic
-from rdmalab.verbs import QpConfig, connect, pv
+from rdmalab.verbs import QpConfig, connect, e, pv
+from tests.vnic import by_hand
 from tests.vnic.bench import PAGE, endless, memory, refused
 from tests.vnic.peer import Peer
 from tests.vnic.test_memory import become_ordinary
@@ -72,3 +75,26 @@ def test_a_peer_whose_memory_the_kernel_shields(lab):
         near.post_write(qp, source, target)
         note = lab.failure("RETRY_EXC_ERR", near, qp.send_cq)
     says(note, "does not let this process reach the memory of process", f"errno {errno.EPERM}")
+
+
+def test_a_write_that_becomes_a_send_under_way(lab):
+    source, destination = endless(lab.local), endless(lab.remote)
+    queue = by_hand.SendQueue(lab.local, lab.near)
+    queue.post(by_hand.wqe(by_hand.WRITE, by_hand.target(destination), by_hand.data(source)))
+    lab.local.raw(lab.near).query(e.IBV_QP_STATE)  # a command waits for what was rung before it to start
+    queue.store(by_hand.wqe(by_hand.SEND, by_hand.data(source)), 0)
+    says(lab.failure("REM_OP_ERR"), "the WQE was overwritten while its message was under way")
+
+
+@pytest.mark.full
+def test_page_tables_that_are_full(lab):
+    leaf, leaves = 512 * PAGE, 1 << 18
+    buffer = lab.local.map(64 * leaf, small_pages=True)
+    for offset in range(0, buffer.length, leaf):
+        lab.local.write(buffer, b"present", offset)
+
+    def register_until_refused():
+        for _ in range(leaves // 64 + 1):
+            lab.local.register(buffer, e.IBV_ACCESS_LOCAL_WRITE, "explicit")
+
+    says(lab.refusal("reg_mr", "ENOMEM", register_until_refused), "page tables are full")
