@@ -7,13 +7,10 @@ import os
 import numpy as np
 from numpy.typing import NDArray
 
+from rdmalab.spec.odp import pages_spanned
+
 _mincore = ctypes.CDLL(None, use_errno=True).mincore
 _mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
-
-
-def pages_spanned(address: int, length: int, page_size: int = mmap.PAGESIZE) -> int:
-    """How many pages the bytes touch. Two bytes across a boundary touch two."""
-    return (address + length - 1) // page_size - address // page_size + 1 if length else 0
 
 
 def resident_pages(address: int, length: int) -> NDArray[np.bool_]:

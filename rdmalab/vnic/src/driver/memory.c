@@ -50,8 +50,9 @@ static int check_access(const struct card *card, u32 access) {
 }
 
 static int check_region(const struct card *card, const struct region *region) {
-  if (check_access(card, region->access))
-    return check_access(card, region->access);
+  int error = check_access(card, region->access);
+  if (error)
+    return error;
   if ((region->address ^ region->iova) % PAGE_BYTES)
     return because(EINVAL, "address %#" PRIx64 " and iova %#" PRIx64 " differ in their offset within a page",
                    region->address, region->iova);
